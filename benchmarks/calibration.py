@@ -16,8 +16,8 @@ from benchmarks.resampled_logs import (
     Population,
     mix_challengers,
 )
+from etl.tables.lake import Lake
 from safro.bundle import Bundle, Policy
-from safro.lake.lake import Lake
 from safro_cli.simulator.base import BaseWorld
 from safro_cli.simulator.log import write_log
 from safro_cli.simulator.serving import create_fixed_policy

@@ -10,8 +10,8 @@ import click
 import numpy as np
 import pandas as pd
 
+from etl.tables.lake import Lake
 from safro import Ranker
-from safro.lake.lake import Lake
 from safro_cli.simulator.log import START, format_user_id, write_log
 from safro_cli.simulator.serving import create_ab_policy, create_fixed_policy, served_by
 from safro_cli.simulator.sessions import simulate_sessions

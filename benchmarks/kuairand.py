@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from safro.lake.lake import Lake
+from etl.tables.lake import Lake
 from safro_cli.main import main as safro
 from safro_pipeline.run_record import RunRegistry
 from safro_pipeline.steps.runs import load_training_context

@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 
 from benchmarks.simulated_lake import CANDIDATES, create_labelled_lake
+from etl.tables.lake import Lake
 from safro.fusion import rank_candidates
-from safro.lake.lake import Lake
 from safro_cli.simulator.true_metrics import serve_bundle
 from safro_cli.simulator.truth import Yardstick
 from safro_cli.simulator.world import World

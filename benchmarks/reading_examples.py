@@ -13,7 +13,7 @@ import torch
 from pyarrow.fs import LocalFileSystem
 
 from benchmarks.simulated_lake import create_labelled_lake
-from safro.lake.lake import Lake
+from etl.tables.lake import Lake
 from safro_pipeline.steps.examples import publish_examples
 from training.data.examples import Examples
 from training.data.petastorm_adapter import create_batch_reader, list_row_groups

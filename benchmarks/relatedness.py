@@ -16,11 +16,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from etl.engine.session import start_spark
 from etl.labels.relatedness import prepare_relatedness
 from etl.labels.relatedness.rule import Relatedness
 from etl.labels.relatedness.settings import RelatednessSettings
 from etl.settings import SparkSettings
-from etl.spark.session import start_spark
 from safro.text import normalize_query
 
 type Pairs = list[tuple[str, str]]

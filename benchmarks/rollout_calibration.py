@@ -16,14 +16,14 @@ import click
 import numpy as np
 from scipy import sparse
 
-from etl.lake.commits import LakeSnapshot
-from etl.lake.data_files import read_data_files
 from etl.schemas import LABELS
+from etl.tables.commits import LakeSnapshot
+from etl.tables.data_files import read_data_files
+from etl.tables.lake import Lake
 from safro.assignment import ArmName
-from safro.lake.lake import Lake
 from safro.lake.promotion_state import PromotionState
-from safro_pipeline.analysis.intervals import BUCKETS
-from safro_pipeline.analysis.sequential.sums import ArmSums
+from safro.statistics.intervals import BUCKETS
+from safro.statistics.sums import ArmSums
 from safro_pipeline.rollout.analysis import (
     ARM_NAMES,
     AllocationPeriods,

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from scipy.special import expit
 
-from safro.lake.lake import Lake
+from etl.tables.lake import Lake
 from safro_cli.simulator.base import (
     SHOWN,
     TRAIT_COUNT,

@@ -14,6 +14,7 @@ from pydantic import TypeAdapter
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from etl.engine.tasks import count_tasks, decode_partition, encode_partitions
 from etl.ingest.frames import prepare_frame
 from etl.ingest.parser import RowParser
 from etl.ingest.statistics import check_statistics, merge_statistics
@@ -28,10 +29,9 @@ from etl.labels.population import (
 from etl.labels.relatedness import prepare_relatedness
 from etl.labels.through import infer_through, merge_daily_sketches, sketch_users
 from etl.labels.window import LabelWindow
-from etl.lake.data_files import merge_batches
 from etl.schemas import EVENTS, LABELS
 from etl.settings import InputSettings, LabelSettings, TimeZone
-from etl.spark.shuffle import count_tasks, decode_partition, encode_partitions
+from etl.tables.data_files import merge_batches
 
 # Between stages, a row holds a pickled pair: a table with its name, and totals for the driver.
 _STAGE_SCHEMA = "payload binary, totals binary"

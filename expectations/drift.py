@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from datetime import date
 from statistics import median
 
-from etl.daily_metrics import DailyMetric
+from etl.jobs.metrics.daily_metrics import DailyMetric
 from expectations.settings import QualitySettings
 from expectations.suites import Range, Suite, build_range_suite
 

@@ -1,9 +1,9 @@
 """The whole pipeline on a simulated log, and the true metrics of the policy that it trains."""
 
+from etl.tables.lake import Lake
 from safro import Ranker
 from safro.errors import LakeStateError
 from safro.lake import storage
-from safro.lake.lake import Lake
 from safro_cli.simulator.log import write_log
 from safro_cli.simulator.serving import create_fixed_policy, served_by
 from safro_cli.simulator.sessions import simulate_sessions

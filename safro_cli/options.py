@@ -57,7 +57,7 @@ def add_lake_options(command: Callable[..., None]) -> Callable[..., None]:
     def run_on_lake(
         lake: str, config: str | None, assignments: tuple[str, ...], **options: Any
     ) -> None:
-        from safro.lake.lake import Lake
+        from etl.tables.lake import Lake
         from safro_pipeline.settings import read_overrides, resolve_settings
 
         opened, overrides = Lake(lake), read_overrides(config, assignments)

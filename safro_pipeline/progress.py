@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from etl.spark.progress import get_task_progress
+from etl.engine.progress import get_task_progress
 from training.progress import get_loop_progress
 
 logger = logging.getLogger(__name__)

@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import BaseModel, Field, ValidationError
 from pydantic_core import ErrorDetails
 
+from etl.jobs.study.settings import StudySettings
 from etl.settings import (
     USUAL_OBJECTIVES,
     ExampleSettings,
@@ -23,7 +24,6 @@ from safro.lake import storage
 from safro.lake.manifest import Manifest
 from safro.settings import SettingsSection
 from safro_pipeline.analysis.experiment.settings import ExperimentSettings
-from safro_pipeline.analysis.study.settings import StudySettings
 from safro_pipeline.retention_settings import RetentionSettings
 from safro_pipeline.rollout.settings import RolloutSettings
 from training.settings import (

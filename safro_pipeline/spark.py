@@ -5,8 +5,8 @@ import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from etl.tables.lake import Lake
 from safro.lake import storage
-from safro.lake.lake import Lake
 from safro_pipeline.progress import log_step
 from safro_pipeline.settings import Settings
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 def open_spark(lake: Lake, settings: Settings, inputs: Sequence[str] = ()) -> SparkSession:
     """Return a session that can reach the lake and the locations `inputs`."""
     with log_step("Starting Spark"):
-        from etl.spark.session import start_spark
+        from etl.engine.session import start_spark
 
         return start_spark(settings.spark, [lake.location, *map(storage.resolve_location, inputs)])
 

@@ -39,7 +39,7 @@ class CommandResult(NamedTuple):
 
 @pytest.fixture(scope="session")
 def spark():
-    from etl.spark.session import start_spark
+    from etl.engine.session import start_spark
 
     return start_spark(SparkSettings(master="local[2]", conf=TINY_DATA), [])
 

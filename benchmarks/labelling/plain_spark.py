@@ -10,10 +10,10 @@ import pyarrow as pa
 from pyspark.sql import Window
 from pyspark.sql import functions as F
 
+from etl.engine.session import start_spark
 from etl.labels.relatedness import prepare_relatedness
 from etl.schemas import EVENTS, LABELS, REJECTS, SEARCHES, USER_DAYS
 from etl.settings import LabelSettings, SparkSettings
-from etl.spark.session import start_spark
 
 
 def find_searches(events):

@@ -11,6 +11,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import to_arrow_type
 from pyspark.sql.types import DataType
 
+from etl.engine.session import to_spark_path
 from etl.ingest.columns import ArrowColumn
 from etl.ingest.fields import FieldResolver
 from etl.ingest.files import parse_partition_values
@@ -25,7 +26,6 @@ from etl.ingest.sources import ColumnSelector
 from etl.ingest.statistics import InputStatistics
 from etl.ingest.time_inference import infer_pattern
 from etl.settings import InputSettings
-from etl.spark.session import to_spark_path
 from safro.errors import LogFormatError
 
 _SAMPLE_ROWS = 1000

@@ -39,7 +39,7 @@ class RowOutcome(IntEnum):
     SEARCH = 0
     KEYSTROKE = 1
     REPEAT = 2
-    CONFLICT = 3  # assigned by `etl.lake.relabel`
+    CONFLICT = 3  # assigned by `etl.jobs.label.relabel`
     WAITING = 4  # its day is after `through`
 
 

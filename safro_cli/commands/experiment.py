@@ -10,7 +10,7 @@ import click
 from safro_cli.options import DAY, add_lake_options
 
 if TYPE_CHECKING:
-    from safro.lake.lake import Lake
+    from etl.tables.lake import Lake
     from safro_pipeline.settings import SettingsDict
 
 

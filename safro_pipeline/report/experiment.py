@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+from safro.statistics.metrics import get_feedback_metrics, list_metrics
 from safro_pipeline.analysis.experiment.result import LAST_DAYS, WATCH_TIME, ArmComparison, Readout
-from safro_pipeline.analysis.sequential.metrics import get_feedback_metrics, list_metrics
 from safro_pipeline.report import charts
 from safro_pipeline.report.blocks import (
     MISSING,

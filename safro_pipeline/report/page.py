@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from etl.tables.lake import Lake
 from safro.fusion_settings import MIN_OBJECTIVES
 from safro.lake import storage
-from safro.lake.lake import Lake
 from safro.lake.manifest import Manifest
 from safro.lake.promotion_state import PromotionState
 from safro.lake.records import read_record

@@ -4,10 +4,10 @@ from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING
 
+from etl.tables.lake import Lake
 from safro.assignment import PRODUCTION
-from safro.lake.lake import Lake
 from safro.lake.promotion_state import PromotionState
-from safro_pipeline.analysis.sequential.metrics import (
+from safro.statistics.metrics import (
     ACTIVE_DAYS,
     SATISFACTION,
     RatioMetric,

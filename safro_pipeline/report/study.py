@@ -1,6 +1,7 @@
 """The label study, for the page and for the terminal."""
 
-from safro_pipeline.analysis.study.result import GAP_NAMES, LabelVariant, Study
+from etl.jobs.study.kernel import GAP_NAMES
+from safro_pipeline.analysis.study.result import LabelVariant, Study
 from safro_pipeline.report import charts
 from safro_pipeline.report.blocks import (
     Chart,

@@ -9,9 +9,9 @@ import numpy as np
 
 from safro.assignment import PRODUCTION, Allocation, ArmName, hash_user
 from safro.lake.promotion_state import PromotionState
+from safro.statistics.sums import ArmSums
 from safro_pipeline.analysis.sequential.assessment import assess_arms
 from safro_pipeline.analysis.sequential.results import Assessment
-from safro_pipeline.analysis.sequential.sums import ArmSums
 from safro_pipeline.rollout.evidence import RolloutEvidence
 from training.settings import GuardrailSettings
 

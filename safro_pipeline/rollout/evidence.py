@@ -4,9 +4,9 @@ from datetime import date
 
 from pydantic import BaseModel
 
+from etl.tables.lake import Lake
 from safro.assignment import ArmName
 from safro.lake import storage
-from safro.lake.lake import Lake
 from safro.lake.records import read_record
 from safro_pipeline.analysis.sequential.results import Assessment
 

@@ -6,14 +6,14 @@ import numpy as np
 
 from etl.arrays import to_integers
 from etl.days import to_day_number
-from etl.settings import LabelSettings
-from safro.assignment import ArmName
-from safro.lake.promotion_state import PromotionState
-from safro_pipeline.analysis.sequential.user_sums import (
+from etl.jobs.user_sums.kernel import (
     ComparisonPlan,
     UserArms,
     UserRows,
 )
+from etl.settings import LabelSettings
+from safro.assignment import ArmName
+from safro.lake.promotion_state import PromotionState
 from safro_pipeline.rollout.analysis import ARM_NAMES, AllocationPeriods
 from safro_pipeline.rollout.history import get_first_day
 

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from etl.daily_metrics import DailyMetric, compute_daily_metrics
-from etl.day_totals import DayTotalsReader
-from etl.lake.commits import LakeSnapshot
-from etl.lake.data_files import iter_data_file, merge_batches
+from etl.engine.tasks import plan_tasks, run_tasks
+from etl.jobs.metrics.daily_metrics import DailyMetric, compute_daily_metrics
+from etl.jobs.metrics.day_totals import DayTotalsReader
 from etl.schemas import EVENTS, LABELS, SEARCHES, TABLES, USER_DAYS, Table
-from etl.spark.shuffle import plan_tasks, run_tasks
+from etl.tables.commits import LakeSnapshot
+from etl.tables.data_files import iter_data_file, merge_batches
+from etl.tables.lake import Lake
 from expectations.rules import KEY_RULE, LabelPeriod, count_duplicate_keys, count_violations
 from safro.lake.delta_files import DataFile
-from safro.lake.lake import Lake
 from safro.lake.manifest import Manifest
 from safro_pipeline.progress import log_step
 from safro_pipeline.rollout.history import find_allocation_change_days

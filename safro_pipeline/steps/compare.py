@@ -8,10 +8,10 @@ from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 
+from etl.tables.lake import Lake
 from safro.bundle import Bundle
 from safro.errors import InputError
 from safro.lake import storage
-from safro.lake.lake import Lake
 from safro_pipeline.comparison.summary import (
     REFERENCE,
     SUMMARY_FILE,

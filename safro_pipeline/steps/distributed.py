@@ -1,7 +1,7 @@
 """A training step under torchrun. Every process trains; only rank 0 locks and writes."""
 
+from etl.tables.lake import Lake
 from safro.errors import InputError
-from safro.lake.lake import Lake
 from safro_pipeline.settings import SettingsDict
 from safro_pipeline.steps.runs import load_reward_model, load_run, load_training_context
 from safro_pipeline.steps.train import train_step

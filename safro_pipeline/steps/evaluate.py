@@ -4,10 +4,10 @@ import logging
 import math
 from collections.abc import Sequence
 
+from etl.tables.lake import Lake, LakeWriter
 from safro.assignment import PRODUCTION
 from safro.bundle import Bundle
 from safro.errors import InputError, ModelNotFoundError, SettingsError
-from safro.lake.lake import Lake, LakeWriter
 from safro_pipeline.progress import log_step
 from safro_pipeline.report.summary import describe_evaluation
 from safro_pipeline.run_record import Run, RunRegistry

@@ -5,10 +5,10 @@ from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from etl.schemas import EXAMPLES, HISTORY
+from etl.tables.lake import LakeWriter
 from safro.errors import InsufficientDataError, SettingsError
 from safro.fusion_settings import MAX_OBJECTIVES, MIN_OBJECTIVES
 from safro.lake.example_records import ExampleDay, merge_exclusions
-from safro.lake.lake import LakeWriter
 from safro.lake.manifest import Manifest
 from safro_pipeline.progress import log_step
 from safro_pipeline.settings import Settings, SettingsDict, attach_settings, resolve_settings
@@ -21,7 +21,7 @@ from safro_pipeline.steps.readiness import (
 )
 
 if TYPE_CHECKING:
-    from etl.examples.sources import ExampleSources
+    from etl.jobs.examples.sources import ExampleSources
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ def publish_examples(writer: LakeWriter, overrides: SettingsDict) -> None:
 
     Raises InsufficientDataError if the log cannot be trained on; see `find_training_blocker`.
     """
-    from etl.examples.sources import ExampleSources
+    from etl.jobs.examples.sources import ExampleSources
 
     migrate_lake(writer, overrides)
     published = writer.lake.read_manifest()
@@ -85,10 +85,10 @@ def _require_scores(manifest: Manifest, settings: Settings) -> None:
 
 def _update_tables(writer: LakeWriter, settings: Settings, sources: ExampleSources) -> Manifest:
     """Stage, validate and commit the changes, and return the manifest that publishes them."""
-    from etl.examples.staging import ChangeStager
-    from etl.examples.update import ExamplesUpdater
-    from etl.lake.commits import LakeSnapshot, TableChange
-    from etl.lake.data_files import DataFileWriter
+    from etl.jobs.examples.staging import ChangeStager
+    from etl.jobs.examples.update import ExamplesUpdater
+    from etl.tables.commits import LakeSnapshot, TableChange
+    from etl.tables.data_files import DataFileWriter
     from expectations.rules import ROW_COUNT, count_violations
     from safro_pipeline.steps.validation import TableAudit, require_valid_tables
 

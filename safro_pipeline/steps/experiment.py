@@ -5,18 +5,18 @@ from datetime import date
 from functools import partial
 
 from etl.ingest.assignments import read_assignment_rows
-from safro.errors import InputError, InsufficientDataError
-from safro.lake import storage
-from safro.lake.lake import Lake
-from safro_pipeline.analysis.experiment.assignments import (
+from etl.jobs.user_sums.assignments import (
     Assignments,
     assign_users,
-    check_sample_ratio,
 )
+from etl.jobs.user_sums.collection import collect_arm_sums
+from etl.jobs.user_sums.kernel import ComparisonPlan
+from etl.tables.lake import Lake
+from safro.errors import InputError, InsufficientDataError
+from safro.lake import storage
 from safro_pipeline.analysis.experiment.readout import compare_with_control
 from safro_pipeline.analysis.experiment.result import EXPERIMENT_FILE, Readout
-from safro_pipeline.analysis.sequential.collection import collect_arm_sums
-from safro_pipeline.analysis.sequential.user_sums import ComparisonPlan
+from safro_pipeline.analysis.experiment.sample_ratio import check_sample_ratio
 from safro_pipeline.progress import log_step
 from safro_pipeline.settings import SettingsDict, resolve_settings
 from safro_pipeline.spark import open_spark

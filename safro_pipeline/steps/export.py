@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from etl.lake.data_files import read_data_files
 from etl.schemas import EXAMPLES, Table
+from etl.tables.data_files import read_data_files
 from safro.lake import storage
 from safro.lake.delta_files import DataFile, list_data_files
 from safro.lake.example_shards import get_shard_day

@@ -5,16 +5,16 @@ import re
 from collections.abc import Sequence
 from datetime import date
 
-from etl.examples.removal import find_versions_with_users, remove_users
-from etl.lake.commits import LakeSnapshot
-from etl.lake.data_files import DataFileWriter
-from etl.lake.denylist import Denylist
-from etl.lake.denylist_scan import add_searches, find_matching_days, find_user_events
+from etl.jobs.forget.denylist import Denylist
+from etl.jobs.forget.denylist_scan import add_searches, find_matching_days, find_user_events
+from etl.jobs.forget.removal import find_versions_with_users, remove_users
 from etl.schemas import ACTIVITY, EVENTS, FEEDBACK, REJECTS
+from etl.tables.commits import LakeSnapshot
+from etl.tables.data_files import DataFileWriter
+from etl.tables.lake import Lake
 from safro.errors import InputError
 from safro.identity import normalize_id
 from safro.lake import storage
-from safro.lake.lake import Lake
 from safro_pipeline.progress import log_step
 from safro_pipeline.run_record import Run, RunRegistry
 from safro_pipeline.settings import SettingsDict, resolve_settings

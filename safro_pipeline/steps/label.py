@@ -9,19 +9,19 @@ from zoneinfo import ZoneInfo
 
 from etl.ingest.planning import IngestPlan, plan_inputs
 from etl.ingest.statistics import check_statistics
+from etl.jobs.forget.denylist import Denylist
+from etl.jobs.label.edits import StoredRowEdit
+from etl.jobs.label.feedback_matches import count_matched_feedback
+from etl.jobs.label.ingestion import INPUT_TABLES, StagedInputs, drop_denylisted_rows, stage_inputs
+from etl.jobs.label.update import ROW_TABLES, LakeUpdate, UpdateContext, compute_update
+from etl.jobs.label.user_sketches import sketch_daily_users
 from etl.labels.through import infer_through
-from etl.lake.commits import TableChange, select_days
-from etl.lake.denylist import Denylist
-from etl.lake.edits import StoredRowEdit
-from etl.lake.feedback_matches import count_matched_feedback
-from etl.lake.ingestion import INPUT_TABLES, StagedInputs, drop_denylisted_rows, stage_inputs
-from etl.lake.staging import Rewrite, rewrite_files, select_files
-from etl.lake.update import ROW_TABLES, LakeUpdate, UpdateContext, compute_update
-from etl.lake.user_sketches import sketch_daily_users
 from etl.schemas import EVENTS, FEEDBACK
+from etl.tables.commits import TableChange, select_days
+from etl.tables.lake import Lake, LakeWriter
+from etl.tables.staging import Rewrite, rewrite_files, select_files
 from safro.errors import InputError, InsufficientDataError, LogFormatError
 from safro.lake.delta_files import DataFile
-from safro.lake.lake import Lake, LakeWriter
 from safro.lake.manifest import Accounting, Manifest
 from safro_pipeline.progress import log_step
 from safro_pipeline.settings import Settings, SettingsDict, attach_settings, resolve_settings

@@ -4,13 +4,13 @@ import logging
 from functools import partial
 from typing import TYPE_CHECKING
 
-from safro.lake.lake import LakeWriter
+from etl.tables.lake import LakeWriter
 from safro.lake.manifest import LAKE_FORMAT, Manifest
 from safro_pipeline.progress import log_step
 from safro_pipeline.settings import Settings, SettingsDict, merge_settings, resolve_settings
 
 if TYPE_CHECKING:
-    from etl.lake.update import LakeUpdate, UpdateContext
+    from etl.jobs.label.update import LakeUpdate, UpdateContext
 
 logger = logging.getLogger(__name__)
 
@@ -52,11 +52,11 @@ def _upgrade_label_settings(manifest: Manifest, overrides: SettingsDict) -> Mani
 
 
 def _stage_migration(settings: Settings, context: UpdateContext) -> LakeUpdate:
-    from etl.lake.denylist import Denylist
-    from etl.lake.format_1 import upgrade_rows
-    from etl.lake.ingestion import StagedInputs
-    from etl.lake.staging import rewrite_files
-    from etl.lake.update import ROW_TABLES, compute_update
+    from etl.jobs.forget.denylist import Denylist
+    from etl.jobs.label.ingestion import StagedInputs
+    from etl.jobs.label.update import ROW_TABLES, compute_update
+    from etl.jobs.migration import upgrade_rows
+    from etl.tables.staging import rewrite_files
     from safro_pipeline.steps.updating import stage_denylist
 
     published = context.manifest

@@ -2,7 +2,7 @@
 
 import logging
 
-from safro.lake.lake import Lake
+from etl.tables.lake import Lake
 from safro_pipeline.report.page import write_report
 from safro_pipeline.settings import SettingsDict
 from safro_pipeline.steps.check import check_lake

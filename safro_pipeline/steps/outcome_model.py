@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from safro.lake.lake import Lake
+from etl.tables.lake import Lake
 from safro_pipeline.run_record import Run
 from safro_pipeline.steps.runs import load_run, load_training_context
 

@@ -6,12 +6,12 @@ from datetime import date
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl.examples.readiness import MAX_SAMPLE_SIZE
 from etl.ingest.parser import ParsedBatch
 from etl.ingest.planning import IngestPlan, plan_inputs
 from etl.ingest.statistics import InputStatistics, check_statistics, merge_statistics
+from etl.jobs.examples.readiness import MAX_SAMPLE_SIZE
+from etl.tables.lake import Lake
 from safro.errors import InputError
-from safro.lake.lake import Lake
 from safro_pipeline.settings import Settings, SettingsDict, resolve_settings
 from safro_pipeline.spark import open_spark
 from safro_pipeline.steps.readiness import preview_readiness

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache, partial
 
+from etl.tables.lake import Lake
+from etl.tables.lock import acquire_lock
 from safro.assignment import PRODUCTION
 from safro.bundle import Bundle
 from safro.errors import InputError, LakeStateError
-from safro.lake.lake import Lake
-from safro.lake.lock import acquire_lock
 from safro.lake.manifest import Manifest
 from safro.lake.promotion_state import PromotionState
 from safro_pipeline.rollout.admission import (

@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from etl.tables.lake import Lake
 from safro.fusion_settings import MAX_OBJECTIVES, MIN_OBJECTIVES, FusionSettings
 from safro.lake.example_records import Exclusion, ExclusionCause, FormulaSuggestion, Readiness
-from safro.lake.lake import Lake
 from safro.lake.manifest import Manifest
 from safro_pipeline.settings import SettingsDict, resolve_settings
 
@@ -35,10 +35,10 @@ def attach_readiness(lake: Lake, manifest: Manifest) -> Manifest:
     if not (manifest.objectives and fusion.objectives):
         return manifest.with_changes(readiness=None)
 
-    from etl.examples.readiness import assess_readiness, sample_events
-    from etl.lake.commits import LakeSnapshot
-    from etl.lake.data_files import iter_data_file
+    from etl.jobs.examples.readiness import assess_readiness, sample_events
     from etl.schemas import EVENTS
+    from etl.tables.commits import LakeSnapshot
+    from etl.tables.data_files import iter_data_file
 
     files = LakeSnapshot(lake.location, manifest.tables).list_files(EVENTS)
     files.sort(key=lambda file: (file.partition["day"], file.rows, file.size), reverse=True)
@@ -57,7 +57,7 @@ def preview_readiness(
 
     `objectives` are the log's score columns. `is_sample` says that it has more rows than these.
     """
-    from etl.examples.readiness import assess_readiness, sample_events
+    from etl.jobs.examples.readiness import assess_readiness, sample_events
 
     manifest = lake.find_manifest() or Manifest()
     names = tuple(dict.fromkeys([*manifest.objectives, *objectives]))

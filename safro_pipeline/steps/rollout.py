@@ -4,10 +4,10 @@ import hashlib
 import logging
 from collections.abc import Mapping
 
+from etl.tables.lake import Lake
 from expectations.results import read_validation
 from safro.assignment import ArmName
 from safro.errors import TransientError
-from safro.lake.lake import Lake
 from safro.lake.manifest import Manifest
 from safro.lake.promotion_state import PromotionState
 from safro_pipeline.progress import log_step
@@ -73,7 +73,7 @@ def _get_evidence(
     if (stored := find_evidence(lake, evidence.salt)) and stored.source == evidence.source:
         return stored
 
-    from safro_pipeline.analysis.sequential.collection import collect_arm_sums
+    from etl.jobs.user_sums.collection import collect_arm_sums
     from safro_pipeline.rollout.plan import plan_comparison
 
     labels, run = settings.labels, RunRegistry(lake.location).get_trained_run(evidence.model)

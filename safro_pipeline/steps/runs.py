@@ -5,10 +5,10 @@ import secrets
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
+from etl.tables.lake import Lake, LakeWriter
 from safro.errors import LakeStateError, ModelNotFoundError, SettingsError
 from safro.fusion import Fusion
 from safro.lake import storage
-from safro.lake.lake import Lake, LakeWriter
 from safro_pipeline.run_record import Run, RunRegistry
 from safro_pipeline.settings import (
     SettingsDict,

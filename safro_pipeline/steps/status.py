@@ -4,8 +4,8 @@ from datetime import date, datetime
 
 from pydantic import BaseModel
 
+from etl.tables.lake import Lake
 from expectations.results import read_validation
-from safro.lake.lake import Lake
 from safro_pipeline.rollout.history import describe_event, get_model_shares, list_allocation_changes
 from safro_pipeline.run_record import RunRegistry
 from safro_pipeline.settings import SettingsDict, resolve_settings

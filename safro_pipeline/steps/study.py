@@ -3,16 +3,16 @@
 from collections import defaultdict
 from functools import partial
 
+from etl.engine.tasks import shuffle_tables
+from etl.jobs.study.cohort import Cohort
+from etl.jobs.study.kernel import LABEL_COLUMNS, StudyKernel, StudySums
+from etl.jobs.user_sums import sources
 from etl.labels.baselines import compute_population_baseline
-from etl.lake.commits import LakeSnapshot
 from etl.schemas import ACTIVITY, LABELS
-from etl.spark.shuffle import shuffle_tables
+from etl.tables.commits import LakeSnapshot
+from etl.tables.lake import Lake
 from safro.lake import storage
-from safro.lake.lake import Lake
-from safro_pipeline.analysis import sources
-from safro_pipeline.analysis.sequential.metrics import FEEDBACK_PREFIX
-from safro_pipeline.analysis.study.cohort import Cohort
-from safro_pipeline.analysis.study.kernel import LABEL_COLUMNS, StudyKernel, StudySums
+from safro.statistics.metrics import FEEDBACK_PREFIX
 from safro_pipeline.analysis.study.result import STUDY_FILE, Study
 from safro_pipeline.analysis.study.study import build_sweep, summarize_study
 from safro_pipeline.progress import log_step

@@ -1,8 +1,8 @@
 """The steps of a training run. Each stores its result, so a rerun repeats no finished step."""
 
+from etl.tables.lake import Lake, LakeWriter
 from safro.errors import QualityError
 from safro.lake import storage
-from safro.lake.lake import Lake, LakeWriter
 from safro_pipeline.progress import log_step
 from safro_pipeline.run_record import PolicyRecord, RewardModelRecord, Run, RunRegistry
 from safro_pipeline.settings import SettingsDict

@@ -4,17 +4,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
+from etl.jobs.forget.denylist import Denylist
+from etl.jobs.label.staged_results import delete_drafts
+from etl.jobs.label.update import LakeUpdate, StagedChange, UpdateContext
 from etl.labels.relatedness import prepare_relatedness
-from etl.lake.commits import LakeSnapshot, TableChange
-from etl.lake.data_files import DataFileWriter
-from etl.lake.denylist import Denylist
-from etl.lake.drafts import delete_drafts
-from etl.lake.staging import RowValidator
-from etl.lake.update import LakeUpdate, StagedChange, UpdateContext
 from etl.schemas import FORGOTTEN
+from etl.tables.commits import LakeSnapshot, TableChange
+from etl.tables.data_files import DataFileWriter
+from etl.tables.lake import LakeWriter
+from etl.tables.staging import RowValidator
 from expectations.rules import count_violations
 from safro.errors import SettingsError
-from safro.lake.lake import LakeWriter
 from safro.lake.manifest import Manifest
 from safro_pipeline.progress import log_step
 from safro_pipeline.settings import Settings

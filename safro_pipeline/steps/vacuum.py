@@ -5,13 +5,13 @@ import re
 from collections import Counter, defaultdict
 from datetime import UTC, date, datetime, timedelta
 
-from etl.lake.commits import LakeSnapshot
 from etl.schemas import ALL_TABLES, EXAMPLES, Table
+from etl.tables.cleanup import delete_unreferenced_files, trim_delta_log
+from etl.tables.commits import LakeSnapshot
+from etl.tables.lake import Lake, LakeWriter
+from etl.tables.lock import acquire_lock
 from safro.lake import storage
-from safro.lake.cleanup import delete_unreferenced_files, trim_delta_log
 from safro.lake.delta_files import read_commit_times
-from safro.lake.lake import Lake, LakeWriter
-from safro.lake.lock import acquire_lock
 from safro.lake.manifest import Manifest
 from safro.lake.registry import RUN_FILE
 from safro_pipeline.progress import log_step
@@ -60,7 +60,7 @@ def _compact_tables(writer: LakeWriter, settings: Settings, min_files: int) -> N
     }
     if not unpublished and not fragmented:
         return
-    from etl.spark.delta_maintenance import compact_table, restore_table
+    from etl.tables.maintenance import compact_table, restore_table
 
     spark = open_spark(lake, settings)
     with log_step("Compacting"):

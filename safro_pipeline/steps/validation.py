@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 from etl.labels.calendar import Calendar
 from etl.schemas import Table
+from etl.tables.lake import Lake
 from expectations.results import ValidationRecord, write_validation
 from expectations.rules import LabelPeriod
-from safro.lake.lake import Lake
 from safro.lake.manifest import Manifest
 from safro_pipeline.settings import Settings
 
@@ -69,7 +69,7 @@ def validate_tables(
     audits: Sequence[TableAudit],
 ) -> QualityGate:
     """Return a gate with the results of each table's built-in and custom expectations."""
-    from etl.spark.session import to_spark_path
+    from etl.engine.session import to_spark_path
     from expectations.gate import QualityGate
     from expectations.suites import Suite, build_custom_expectations, build_table_suite
 

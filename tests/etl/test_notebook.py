@@ -1,9 +1,9 @@
 import pytest
 
+from etl.engine import tasks
 from etl.notebook import label_searches
 from etl.schemas import LABELS
 from etl.settings import LabelSettings
-from etl.spark import shuffle
 from safro.errors import InputError
 from tests.support.logs import assert_labels_equal, generate_log, get_day, get_time, to_table
 from tests.support.reference import compute_reference_labels
@@ -12,7 +12,7 @@ SETTINGS = LabelSettings(related="always", baseline_min_users=4)
 
 
 def test_labels_equal_the_reference_in_a_session_with_another_zone(spark, monkeypatch):
-    monkeypatch.setattr(shuffle, "_MIN_TASK_BYTES", 1)  # several partitions, despite the size
+    monkeypatch.setattr(tasks, "_MIN_TASK_BYTES", 1)  # several partitions, despite the size
     rows = generate_log(2, users=20, days=12)
     activity = [(f"{user:03d}", get_time(user % 12, 100)) for user in range(20)]
     session = spark.newSession()

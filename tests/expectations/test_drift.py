@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from etl.daily_metrics import DailyMetric, compute_daily_metrics
-from etl.day_totals import DayTotals
+from etl.jobs.metrics.daily_metrics import DailyMetric, compute_daily_metrics
+from etl.jobs.metrics.day_totals import DayTotals
 from expectations.drift import build_drift_suite, compute_usual_range
 from expectations.gate import QualityGate
 from expectations.settings import QualitySettings

@@ -8,14 +8,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from etl.lake.data_files import DataFileWriter
 from etl.schemas import ALL_TABLES, LABELS
+from etl.tables.data_files import DataFileWriter
+from etl.tables.lake import Lake
 from expectations.gate import QualityGate
 from expectations.results import read_validation
 from expectations.rules import LabelPeriod, count_duplicate_keys, count_violations, get_rules
 from expectations.suites import build_accounting_suite, build_table_suite
 from safro.errors import QualityError, SettingsError
-from safro.lake.lake import Lake
 from safro.lake.manifest import Manifest
 from safro_pipeline.settings import validate_settings
 from safro_pipeline.steps.validation import TableAudit, require_valid_tables

@@ -1,7 +1,7 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from etl.spark.progress import get_task_progress
+from etl.engine.progress import get_task_progress
 from safro_pipeline.progress import log_step
 from training.progress import track_loop
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from etl.lake.commits import LakeSnapshot, TableChange
-from etl.lake.data_files import DataFileWriter, read_data_files
 from etl.schemas import ACTIVITY
-from safro.lake.lake import Lake
+from etl.tables.commits import LakeSnapshot, TableChange
+from etl.tables.data_files import DataFileWriter, read_data_files
+from etl.tables.lake import Lake
 from safro.lake.manifest import Manifest
 
 

@@ -7,21 +7,11 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from safro.statistics.intervals import Interval
+
 Verdict = Literal["better", "worse", "inconclusive", "unverifiable"]
 SegmentType = Literal["user", "context", "query"]
 GuardrailStatus = Literal["passed", "unproved", "exceeded", "broken", "off"]
-
-
-class Interval(BaseModel):
-    """A point estimate and its confidence interval, 95% unless stated otherwise."""
-
-    value: float
-    low: float
-    high: float
-
-    @property
-    def excludes_zero(self) -> bool:
-        return self.low > 0 or self.high < 0
 
 
 class SignificanceTest(BaseModel):

@@ -6,6 +6,14 @@ from datetime import date
 import numpy as np
 
 from safro.errors import SettingsError
+from safro.statistics.intervals import Estimate
+from safro.statistics.metrics import (
+    RETENTION,
+    RatioMetric,
+    get_feedback_metrics,
+    list_metrics,
+)
+from safro.statistics.sums import ArmSums
 from safro_pipeline.analysis.experiment.result import (
     LAST_DAYS,
     WATCH_TIME,
@@ -14,7 +22,6 @@ from safro_pipeline.analysis.experiment.result import (
     SampleRatio,
 )
 from safro_pipeline.analysis.experiment.settings import ExperimentSettings
-from safro_pipeline.analysis.intervals import Estimate
 from safro_pipeline.analysis.sequential.assessment import assess_arms
 from safro_pipeline.analysis.sequential.effects import MIN_BUCKETS
 from safro_pipeline.analysis.sequential.guardrails import (
@@ -22,14 +29,7 @@ from safro_pipeline.analysis.sequential.guardrails import (
     describe_guardrail,
     describe_harm,
 )
-from safro_pipeline.analysis.sequential.metrics import (
-    RETENTION,
-    RatioMetric,
-    get_feedback_metrics,
-    list_metrics,
-)
 from safro_pipeline.analysis.sequential.results import Assessment, Effect
-from safro_pipeline.analysis.sequential.sums import ArmSums
 from training.evaluation.records import Interval
 from training.settings import GuardrailSettings
 

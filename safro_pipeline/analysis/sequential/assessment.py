@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from datetime import date
 
+from safro.statistics.metrics import get_feedback_metrics, list_metrics
+from safro.statistics.sums import ArmSums
 from safro_pipeline.analysis.sequential.effects import estimate_effects
 from safro_pipeline.analysis.sequential.guardrails import check_guardrail
-from safro_pipeline.analysis.sequential.metrics import get_feedback_metrics, list_metrics
 from safro_pipeline.analysis.sequential.results import Assessment, GuardrailCheck
-from safro_pipeline.analysis.sequential.sums import ArmSums
 from training.settings import GuardrailSettings
 
 

@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
-from safro_pipeline.analysis.sequential.confidence_sequence import compute_tail_probabilities
-from safro_pipeline.analysis.sequential.metrics import RatioMetric
+from safro.statistics.confidence_sequence import compute_tail_probabilities
+from safro.statistics.metrics import RatioMetric
+from safro.statistics.sums import ArmSums
 from safro_pipeline.analysis.sequential.results import Effect
-from safro_pipeline.analysis.sequential.sums import ArmSums
 from training.evaluation.records import Interval
 
 MIN_BUCKETS = 20  # an arm with fewer non-empty buckets, so about as few users, gets no interval

@@ -1,6 +1,6 @@
 """What a comparison of two arms shows about guardrails and harm."""
 
-from safro_pipeline.analysis.sequential.metrics import ACTIVE_DAYS, get_feedback_metrics
+from safro.statistics.metrics import ACTIVE_DAYS, get_feedback_metrics
 from safro_pipeline.analysis.sequential.results import Assessment, Effect, GuardrailStatus
 from training.evaluation.records import Interval
 

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from safro_pipeline.analysis.intervals import Estimate, Interval
-from safro_pipeline.analysis.study.result import BEHAVIOURS, GAP_NAMES, BehaviourGroup, OutcomeGroup
+from etl.jobs.study.kernel import BEHAVIOURS, GAP_NAMES
+from safro.statistics.intervals import Estimate, Interval
+from safro_pipeline.analysis.study.result import BehaviourGroup, OutcomeGroup
 
 
 def summarize_outcome_groups(sums: np.ndarray) -> dict[str, OutcomeGroup]:

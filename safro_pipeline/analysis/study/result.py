@@ -6,17 +6,10 @@ from typing import Literal
 from pydantic import BaseModel
 
 from etl.settings import LabelSettings
-from safro_pipeline.analysis.intervals import Interval
+from safro.statistics.intervals import Interval
 
 STUDY_FILE = "study.json"
 STUDY_FORMAT = 2
-GAP_BINS = {"< 1 min": 60, "< 10 min": 600, "< 1 h": 3600, "< 1 day": 86_400}
-GAP_NAMES = (*GAP_BINS, "longer", "none")
-BEHAVIOURS = tuple(
-    f"{click}, {follow_up}"
-    for click in ("no click", "a click")
-    for follow_up in ("no quick follow-up", "then a reformulation", "then a quick unrelated query")
-)
 
 StudyVerdict = Literal["predicts", "predicts_via_activity", "reversed", "no_gain", "inconclusive"]
 

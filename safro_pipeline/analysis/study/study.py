@@ -4,15 +4,15 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from etl.jobs.study.cohort import Cohort
+from etl.jobs.study.kernel import StudySums
+from etl.jobs.study.regression import CONTROL_COUNTS, Residuals, residualize_on
+from etl.jobs.study.settings import StudySettings
 from etl.settings import LabelSettings
 from safro.errors import InsufficientDataError
-from safro_pipeline.analysis.intervals import Estimate, Interval
-from safro_pipeline.analysis.study.cohort import Cohort
+from safro.statistics.intervals import Estimate, Interval
 from safro_pipeline.analysis.study.groups import summarize_behaviours, summarize_outcome_groups
-from safro_pipeline.analysis.study.kernel import StudySums
-from safro_pipeline.analysis.study.regression import CONTROL_COUNTS, Residuals, residualize_on
 from safro_pipeline.analysis.study.result import Contribution, LabelVariant, Study, StudyVerdict
-from safro_pipeline.analysis.study.settings import StudySettings
 
 MIN_USERS = 30
 

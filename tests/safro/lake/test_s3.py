@@ -4,8 +4,9 @@ import sys
 
 import pytest
 
+from etl.tables import lease
 from safro.errors import LockError
-from safro.lake import lease, storage
+from safro.lake import storage
 from tests.support.s3_server import ACCESS_KEY, SECRET_KEY
 from tests.support.small_lake import publish_user, read_users
 

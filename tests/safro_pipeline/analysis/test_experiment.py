@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from etl.lake.commits import LakeSnapshot
-from etl.lake.data_files import read_data_files
 from etl.schemas import LABELS
-from safro.lake.lake import Lake
-from safro_pipeline.analysis.experiment.assignments import check_sample_ratio
+from etl.tables.commits import LakeSnapshot
+from etl.tables.data_files import read_data_files
+from etl.tables.lake import Lake
+from safro_pipeline.analysis.experiment.sample_ratio import check_sample_ratio
 from tests.support.search_logs import START, create_labelled_lake, generate_poisson_log, get_day
 
 USERS, ABSENT, BEFORE, DURING = 600, 200, 10, 16

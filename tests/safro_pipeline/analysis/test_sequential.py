@@ -8,11 +8,11 @@ import pytest
 import tea_tasting
 from scipy.stats import ttest_ind
 
+from safro.statistics.metrics import ACTIVE_DAYS, LABEL_METRICS, RatioMetric
+from safro.statistics.sums import ArmSums
 from safro_pipeline.analysis.experiment.readout import decide_experiment_verdict
 from safro_pipeline.analysis.sequential.effects import estimate_effects
 from safro_pipeline.analysis.sequential.guardrails import check_guardrail
-from safro_pipeline.analysis.sequential.metrics import ACTIVE_DAYS, LABEL_METRICS, RatioMetric
-from safro_pipeline.analysis.sequential.sums import ArmSums
 from tests.support.assessments import create_assessment, create_effect
 
 PER_USER = RatioMetric("per_user", "", "value", "assigned")

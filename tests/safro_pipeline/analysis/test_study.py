@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from etl.jobs.study.cohort import Cohort
+from etl.jobs.study.settings import StudySettings
 from etl.settings import LabelSettings
 from safro.errors import InsufficientDataError
 from safro.lake.manifest import DayStats, Manifest
-from safro_pipeline.analysis.intervals import Interval
-from safro_pipeline.analysis.study.cohort import Cohort
+from safro.statistics.intervals import Interval
 from safro_pipeline.analysis.study.result import Contribution, Study
-from safro_pipeline.analysis.study.settings import StudySettings
 from safro_pipeline.analysis.study.study import decide_study_verdict
 from tests.support.logs import read_table
 from tests.support.search_logs import create_labelled_lake, generate_poisson_log, get_day

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from safro.lake.lock import acquire_lock
+from etl.tables.lock import acquire_lock
 from tests.support.logs import get_day, get_time, read_table, write_parquet
 
 NEW_ROW = ("night owl", get_time(5, 20), "red shoes sale")

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from etl.tables.lake import Lake
 from safro.errors import SettingsError
-from safro.lake.lake import Lake
 from safro.lake.registry import RUN_FORMAT
 from safro_pipeline.run_record import RunRegistry
 from safro_pipeline.steps.evaluate import count_as_test, find_significance_level

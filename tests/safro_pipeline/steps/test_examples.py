@@ -9,13 +9,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from etl.examples.removal import find_versions_with_users, remove_users
-from etl.lake.commits import LakeSnapshot
-from etl.lake.data_files import DataFileWriter, read_data_files
+from etl.jobs.forget.removal import find_versions_with_users, remove_users
 from etl.schemas import EXAMPLES, HISTORY
+from etl.tables.commits import LakeSnapshot
+from etl.tables.data_files import DataFileWriter, read_data_files
+from etl.tables.lake import Lake
 from safro.history import HISTORY_FEATURES
 from safro.lake.example_shards import get_shard_day
-from safro.lake.lake import Lake
 from safro_pipeline.steps import examples as examples_step
 from safro_pipeline.steps.examples import publish_examples
 from tests.support.logs import ALWAYS, START, write_csv
@@ -145,7 +145,7 @@ def test_a_large_day_is_split_into_shards(lake, monkeypatch):
         return sorted(rows, key=lambda row: row["ts"])
 
     expected, file_count = read_without_shard(), len(list_files(lake))
-    monkeypatch.setattr("etl.examples.update._SHARD_BYTES", 2000)
+    monkeypatch.setattr("etl.jobs.examples.update._SHARD_BYTES", 2000)
     discard_build_state(lake)
     publish_days(lake)
     assert len(list_files(lake)) > file_count

@@ -4,9 +4,9 @@ import json
 import pyarrow.parquet as pq
 import pytest
 
+from etl.tables import cleanup
+from etl.tables.lake import Lake
 from safro.errors import InputError
-from safro.lake import cleanup
-from safro.lake.lake import Lake
 from safro_pipeline.steps.forget import read_user_ids
 from tests.support.logs import read_table, write_csv
 

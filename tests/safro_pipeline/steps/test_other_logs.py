@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from etl.tables.lake import Lake
 from safro import Ranker
-from safro.lake.lake import Lake
 from safro_pipeline.run_record import RunRegistry
 from safro_pipeline.steps.runs import load_training_context
 from training.data.examples import SPLITS, Examples

@@ -4,7 +4,7 @@ import shutil
 import psutil
 import pytest
 
-from safro.lake.lake import Lake
+from etl.tables.lake import Lake
 from safro_pipeline.run_record import RunRegistry
 from safro_pipeline.steps import outcome_model
 from safro_pipeline.steps.evaluate import evaluate_run

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
+from etl.tables.lake import Lake
+from etl.tables.lock import acquire_lock
 from safro import Ranker
-from safro.lake.lake import Lake
-from safro.lake.lock import acquire_lock
 from tests.support.copied_runs import copy_run
 
 UNPROVED = {"verdict": "inconclusive", "promotable": False, "canary_eligible": True}

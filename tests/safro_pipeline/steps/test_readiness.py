@@ -2,7 +2,7 @@
 
 import pytest
 
-from etl.examples.readiness import assess_readiness
+from etl.jobs.examples.readiness import assess_readiness
 from safro.fusion_settings import FusionSettings
 from safro.lake.manifest import Manifest
 from safro_pipeline.report.readiness import build_readiness_section

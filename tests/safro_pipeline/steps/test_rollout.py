@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 
 from etl.settings import USUAL_OBJECTIVES
-from safro.lake.lake import Lake
+from etl.tables.lake import Lake
 from safro_cli.simulator.shop import Shop
 from safro_pipeline.rollout.admission import admit_challenger
 from safro_pipeline.rollout.evidence import find_evidence

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 import torch
 
+from etl.tables.lake import Lake
 from safro import Ranker
 from safro.history import HISTORY_FEATURES
 from safro.lake import storage
-from safro.lake.lake import Lake
 from safro_cli.commands.train import STEPS
 from safro_cli.simulator.serving import served_by
 from safro_cli.simulator.truth import Yardstick

@@ -7,8 +7,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from etl.schemas import EXAMPLES
+from etl.tables.lake import Lake
 from safro.lake.delta_files import list_data_files, open_delta_table
-from safro.lake.lake import Lake
 from safro_pipeline.run_record import RunRegistry
 from safro_pipeline.steps.vacuum import expire_old_files
 from tests.support.small_lake import age_files, commit_user, publish_user, read_users

@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from etl.lake.commits import LakeSnapshot, TableChange
-from etl.lake.data_files import DataFileWriter
 from etl.schemas import EXAMPLES
+from etl.tables.commits import LakeSnapshot, TableChange
+from etl.tables.data_files import DataFileWriter
 from safro.errors import LakeStateError
 from safro.lake.example_shards import get_first_shard
 from safro.lake.manifest import Manifest

@@ -1,0 +1,123 @@
+"""Rows of `examples`, from labelled searches and their rows of `events` and `feedback`."""
+
+import json
+from collections.abc import Collection
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from etl.arrays import combine_chunks, hash_strings
+from etl.jobs.examples.candidates import (
+    merge_candidates,
+    select_logged_action,
+    select_request_values,
+)
+from etl.jobs.examples.usability import assess_requests
+from etl.schemas import EXAMPLES
+from safro.fusion import Fusion
+from safro.lake.example_records import Exclusion
+
+SEARCH_INDEX = "search_index"  # the column by which rows of events and feedback name their search
+
+# Users are hashed into 100 buckets. Each split takes the buckets below its bound.
+_SPLIT_BOUNDS = {"train": 60, "validation": 75, "test": 100}
+
+
+def pack_examples(
+    searches: pa.Table,
+    events: pa.Table,
+    feedback: pa.Table,
+    fusion: Fusion,
+    feedback_names: Collection[str],
+) -> tuple[pa.Table, tuple[Exclusion, ...]]:
+    """Return the examples of the usable `searches`, in their order, and the exclusions.
+
+    Args:
+        searches: The label columns of `examples`, with `history` and `shard`.
+        events: The searches' rows, each with the SEARCH_INDEX of its row in `searches`.
+        feedback: The feedback attributed to them, also with a SEARCH_INDEX.
+        fusion: Defines the objectives, and which scores are valid.
+        feedback_names: The objectives that have feedback anywhere. The others get NaN, not 0.
+    """
+    objectives, count = fusion.objectives, searches.num_rows
+    index = events[SEARCH_INDEX].to_numpy()
+    candidates = merge_candidates(events, index, count, objectives, objectives)
+    candidates.add_feedback(feedback, feedback[SEARCH_INDEX].to_numpy(), objectives)
+    usability = assess_requests(events, index, candidates, fusion)
+
+    kept, is_usable = np.flatnonzero(usability.is_kept), usability.is_usable
+    candidate_counts = candidates.count_by_request(kept)[is_usable]
+    offsets = np.concatenate([[0], np.cumsum(candidate_counts)]).astype(np.int32)
+    has_feedback = np.array([name in feedback_names for name in objectives])
+    is_observed = candidates.is_shown[kept, None] & has_feedback
+    item_ids = _quote_json(candidates.item_ids.dictionary).take(
+        candidates.item_ids.indices.take(kept)
+    )
+    weights, propensities = select_logged_action(events, index, count, len(objectives))
+    contexts, models = (
+        select_request_values(events[name], events, index, count).filter(is_usable)
+        for name in ("context", "model")
+    )
+    searches = searches.filter(is_usable)
+    buckets = hash_strings(searches["user_id"]) % 100
+    split_index = np.searchsorted(list(_SPLIT_BOUNDS.values()), buckets, side="right")
+    columns = dict(zip(searches.schema.names, searches.columns, strict=True)) | {
+        "bucket": buckets,
+        "split": pa.array(list(_SPLIT_BOUNDS)).take(split_index),
+        "context": _format_json_objects(contexts),
+        "model": models.fill_null(""),
+        "candidates": candidate_counts,
+        "item_ids": _join_json(item_ids, offsets, "[]"),
+        "scores": pack_arrays(candidates.scores[kept], offsets),
+        "feedback": pack_arrays(np.where(is_observed, candidates.feedback[kept], np.nan), offsets),
+        "feedback_totals": pack_arrays(
+            np.where(has_feedback, candidates.sum_feedback()[is_usable], np.nan)
+        ),
+        "positions": pack_arrays(np.nan_to_num(candidates.positions[kept, None]), offsets, "<i4"),
+        "weights": pack_arrays(weights[is_usable]),
+        "propensity": propensities[is_usable],
+    }
+    examples = pa.table({name: columns[name] for name in EXAMPLES.columns})
+    return examples.cast(EXAMPLES.arrow_schema), usability.exclusions
+
+
+def pack_arrays(
+    values: np.ndarray, offsets: np.ndarray | None = None, dtype: str = "<f4"
+) -> pa.Array:
+    """Return a binary array with the bytes of `values` [rows, width] between adjacent `offsets`.
+
+    By default each row is one value.
+    """
+    values = np.ascontiguousarray(values, dtype)
+    row_offsets = np.arange(len(values) + 1) if offsets is None else offsets
+    byte_offsets = (row_offsets * values.shape[1] * values.itemsize).astype(np.int32)
+    buffers = [None, pa.py_buffer(byte_offsets), pa.py_buffer(values.reshape(-1))]
+    return pa.Array.from_buffers(pa.binary(), len(byte_offsets) - 1, buffers)
+
+
+def _format_json_objects(maps: pa.MapArray) -> pa.Array:
+    """Return each map<string, string> as a JSON object, without its null values."""
+    entries = maps.cast(pa.list_(pa.struct([maps.type.key_field, maps.type.item_field])))
+    keys, values = entries.flatten().flatten()
+    has_value = values.is_valid()
+    counts = np.bincount(pc.list_parent_indices(entries).filter(has_value), minlength=len(maps))
+    members = pc.binary_join_element_wise(
+        _quote_json(keys.filter(has_value)), _quote_json(values.filter(has_value)), ":"
+    )
+    return _join_json(members, np.concatenate([[0], np.cumsum(counts)]).astype(np.int32), "{}")
+
+
+def _join_json(members: pa.Array, offsets: np.ndarray, brackets: str) -> pa.Array:
+    body = pc.binary_join(pa.ListArray.from_arrays(offsets, members), ",")
+    return pc.binary_join_element_wise(brackets[0], body, brackets[1], "")
+
+
+def _quote_json(strings: pa.Array) -> pa.Array:
+    """Return `strings` as JSON literals. Only those that need escapes go through Python."""
+    needs_escape = pc.match_substring_regex(strings, r'[\x00-\x1f"\\]')
+    escaped = [json.dumps(s, ensure_ascii=False) for s in strings.filter(needs_escape).to_pylist()]
+    quoted = pc.binary_join_element_wise('"', strings, '"', "")
+    return combine_chunks(
+        pc.replace_with_mask(quoted, needs_escape, pa.array(escaped, pa.string()))
+    )

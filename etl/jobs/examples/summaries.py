@@ -1,0 +1,76 @@
+"""Small summaries of a day's inputs, from which the driver decides how to update that day."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from etl.jobs.examples.day_inputs import LabelInputs
+from safro.lake import storage
+from safro.lake.delta_files import DataFile
+
+# Approximate sizes in memory. Counts are used, not file sizes, which depend on the files' layout.
+_EVENT_BYTES, _CANDIDATE_BYTES = 300, 80
+_FEEDBACK_KEYS = "feedback.key_value.key"
+
+
+@dataclass(frozen=True)
+class SummaryRequest:
+    """What to summarise of one day."""
+
+    labels: LabelInputs
+    event_files: Sequence[DataFile]
+    feedback_source_files: Sequence[DataFile]  # of `events` and `feedback`, to list their names
+
+
+@dataclass(frozen=True)
+class InputSummary:
+    """The result of a SummaryRequest."""
+
+    search_digest: str  # of the keys of the labelled searches
+    event_bytes: int
+    feedback_names: frozenset[str]
+
+
+def summarize_days(requests: Iterable[SummaryRequest]) -> list[InputSummary]:
+    """Return the summary of each day, reading only keys and Parquet footers."""
+    summaries = []
+    for request in requests:
+        key_hashes = request.labels.read_labels()["key_hash"].to_numpy()
+        summaries.append(
+            InputSummary(
+                search_digest=hashlib.sha256(key_hashes.tobytes()).hexdigest()[:16],
+                event_bytes=sum(map(_estimate_event_bytes, request.event_files)),
+                feedback_names=_read_feedback_names(request.feedback_source_files),
+            )
+        )
+    return summaries
+
+
+def _read_feedback_names(files: Iterable[DataFile]) -> frozenset[str]:
+    """Return the keys of the `feedback` column in `files` of `events` or `feedback`."""
+    names: set[str] = set()
+    for file in files:
+        with _open_file(file) as parquet:
+            for batch in parquet.iter_batches(columns=[_FEEDBACK_KEYS], use_threads=False):
+                entries: pa.StructArray = batch.column(0).flatten()
+                names.update(pc.unique(entries.field(0)).to_pylist())
+    return frozenset(names)
+
+
+def _estimate_event_bytes(file: DataFile) -> int:
+    with _open_file(file) as parquet:
+        metadata = parquet.metadata
+    paths = [metadata.schema.column(index).path for index in range(metadata.num_columns)]
+    column = next(index for index, path in enumerate(paths) if path.startswith("item_ids."))
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    candidate_count = sum(group.column(column).num_values for group in groups)
+    return file.rows * _EVENT_BYTES + candidate_count * _CANDIDATE_BYTES
+
+
+def _open_file(file: DataFile) -> pq.ParquetFile:
+    filesystem, path = storage.open_filesystem(file.location)
+    return pq.ParquetFile(path, filesystem=filesystem, read_dictionary=[_FEEDBACK_KEYS])

@@ -1,0 +1,214 @@
+"""Bringing `examples` and `history` up to date, by rewriting only the days whose inputs changed.
+
+A day is rebuilt if its events, its feedback or its set of labelled searches changed, and relabelled
+if only its labels or history features did. The result equals a build from nothing.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date, timedelta
+from functools import partial
+from itertools import chain
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from etl.engine.tasks import count_tasks, group_items, plan_tasks, run_tasks, shuffle_tables
+from etl.jobs.examples.building import BuildOptions, DayBuild, build_days
+from etl.jobs.examples.day_inputs import LabelInputs
+from etl.jobs.examples.history import HISTORY_COLUMNS, build_history_rows, get_history_window
+from etl.jobs.examples.relabelling import DayRelabel, relabel_days
+from etl.jobs.examples.sources import ExampleSources
+from etl.jobs.examples.staging import ChangeStager, FileChanges, merge_changes
+from etl.jobs.examples.summaries import InputSummary, SummaryRequest, summarize_days
+from etl.jobs.examples.untimed_feedback import UntimedFeedback, locate_untimed_feedback
+from etl.schemas import EVENTS, EXAMPLES, FEEDBACK, HISTORY, LABELS, USER_DAYS
+from etl.tables.commits import LakeSnapshot, exclude_files
+from etl.tables.data_files import iter_data_file, merge_batches
+from safro.lake.delta_files import DataFile
+from safro.lake.example_records import ExampleDay, merge_exclusions
+from safro.lake.example_shards import MAX_SHARDS_PER_DAY, get_shard_day
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+_SHARD_BYTES = 96 << 20  # of events in memory: about 23,000 searches with 50 candidates
+_NARROW_ROW_BYTES = 100  # of `labels` and `user_days`, in memory
+
+
+@dataclass(frozen=True)
+class ExamplesUpdate:
+    """The staged change to `examples`."""
+
+    staged: FileChanges
+    expected_row_count: int  # of the added files, from the manifest's counts of labels
+    days: dict[date, ExampleDay]  # for the next manifest
+    rebuilt_day_count: int
+    relabelled_day_count: int
+
+
+class ExamplesUpdater:
+    """Stages changes to the tables of `snapshot`. It commits nothing."""
+
+    def __init__(
+        self,
+        spark: SparkSession,
+        snapshot: LakeSnapshot,
+        sources: ExampleSources,
+        stager: ChangeStager,
+    ) -> None:
+        self._spark, self._snapshot, self._sources, self._stager = spark, snapshot, sources, stager
+        self._previous = sources.manifest.example_days
+        self._untimed_files = [f for f in snapshot.list_files(FEEDBACK) if not f.partition["day"]]
+        self._example_files: dict[date | None, list[DataFile]] = defaultdict(list)
+        for file in snapshot.list_files(EXAMPLES):
+            self._example_files[get_shard_day(file.partition["shard"])].append(file)
+
+    def stage_examples(self) -> ExamplesUpdate:
+        """Stage the days that are out of date, and the removal of those that left the window."""
+        event_files = self._snapshot.list_files(EVENTS)
+        untimed = locate_untimed_feedback(self._spark, self._untimed_files, event_files)
+        records, summaries = self._plan_days(untimed)
+        feedback_names = self._find_observed_objectives(records)
+        rebuilt = [day for day in summaries if self._needs_rebuild(day, records[day])]
+        if feedback_names != self._find_observed_objectives(self._previous):
+            # Every day stores NaN for an objective that has no feedback, and 0 once it has some.
+            summaries |= self._summarize_days([day for day in records if day not in summaries], ())
+            rebuilt = list(records)
+        relabelled = self._relabel_days([day for day in summaries if day not in rebuilt])
+
+        options = BuildOptions(
+            self._sources.fusion,
+            feedback_names,
+            self._sources.attribution_window_s,
+            untimed.ambiguous,
+        )
+        builds = [self._plan_build(day, summaries[day].event_bytes) for day in rebuilt]
+        shards = build_days(self._spark, builds, options, self._stager)
+        expected_row_count = sum(file.rows for file in relabelled.removed)
+        for day in rebuilt:
+            exclusions = merge_exclusions(
+                chain.from_iterable(shard.exclusions for shard in shards if shard.day == day)
+            )
+            count = self._sources.manifest.days[day].labelled
+            count -= sum(exclusion.search_count for exclusion in exclusions)
+            expected_row_count += count
+            changes = {"example_count": count, "exclusions": exclusions}
+            records[day] = records[day].model_copy(update=changes)
+        outdated = [day for day in self._example_files if day in rebuilt or day not in records]
+        removal = FileChanges(removed=[f for day in outdated for f in self._example_files[day]])
+        return ExamplesUpdate(
+            staged=merge_changes([removal, relabelled, *(shard.staged for shard in shards)]),
+            expected_row_count=expected_row_count,
+            days=records,
+            rebuilt_day_count=len(rebuilt),
+            relabelled_day_count=len(
+                {get_shard_day(f.partition["shard"]) for f in relabelled.added}
+            ),
+        )
+
+    def stage_history(self) -> FileChanges:
+        """Stage a replacement of `history`: each user's features as of the lake's last day."""
+        through = self._sources.through
+        files = self._snapshot.list_files(USER_DAYS, *get_history_window(through))
+        row_counts = [file.rows for file in files]
+        task_count = count_tasks(self._spark, sum(row_counts) * _NARROW_ROW_BYTES)
+        sources = [partial(_read_user_days, g) for g in group_items(files, row_counts, task_count)]
+        reduce = partial(_write_history, through=through, stager=self._stager)
+        parts = shuffle_tables(self._spark, sources, "user_id", task_count, reduce)
+        return merge_changes([FileChanges(removed=self._snapshot.list_files(HISTORY)), *parts])
+
+    def _plan_days(
+        self, untimed: UntimedFeedback
+    ) -> tuple[dict[date, ExampleDay], dict[date, InputSummary]]:
+        """Return each day's record, with its old counts, and a summary of each changed day."""
+        records, changed_days, changed_candidate_days = {}, [], []
+        for day in self._sources.list_days():
+            previous = self._previous.get(day, ExampleDay())
+            digests = {
+                "candidate_source": self._sources.digest_candidates(day, untimed.day_hashes[day]),
+                "label_source": self._sources.digest_labels(day),
+            }
+            records[day] = previous.model_copy(update=digests)
+            if records[day] != previous:
+                changed_days.append(day)
+            if records[day].candidate_source != previous.candidate_source:
+                changed_candidate_days.append(day)
+        summaries = self._summarize_days(changed_days, changed_candidate_days)
+        for day, summary in summaries.items():
+            changes: dict[str, object] = {"search_digest": summary.search_digest}
+            if day in changed_candidate_days:
+                names = summary.feedback_names | {n for d, n in untimed.day_names if d == day}
+                changes["feedback_names"] = tuple(sorted(names))
+            records[day] = records[day].model_copy(update=changes)
+        return records, summaries
+
+    def _needs_rebuild(self, day: date, record: ExampleDay) -> bool:
+        previous = self._previous.get(day, ExampleDay())
+        has_same_searches = record.search_digest == previous.search_digest
+        return record.candidate_source != previous.candidate_source or not has_same_searches
+
+    def _find_observed_objectives(self, records: Mapping[date, ExampleDay]) -> set[str]:
+        names = {name for record in records.values() for name in record.feedback_names}
+        return names.intersection(self._sources.fusion.objectives)
+
+    def _summarize_days(
+        self, days: Sequence[date], feedback_name_days: Collection[date]
+    ) -> dict[date, InputSummary]:
+        """Summarise `days`. Feedback names are read only for `feedback_name_days`."""
+        requests = []
+        for day in days:
+            event_files = self._snapshot.list_files(EVENTS, day, day)
+            feedback_files = self._snapshot.list_files(
+                FEEDBACK, *self._sources.get_feedback_days(day)
+            )
+            name_files = [*event_files, *feedback_files] if day in feedback_name_days else []
+            requests.append(SummaryRequest(self._get_label_inputs(day), event_files, name_files))
+        sizes = [self._sources.manifest.days[day].searches * _NARROW_ROW_BYTES for day in days]
+        groups = plan_tasks(self._spark, requests, sizes)
+        summaries = chain.from_iterable(run_tasks(self._spark, summarize_days, groups))
+        return dict(zip(days, summaries, strict=True))
+
+    def _relabel_days(self, days: Sequence[date]) -> FileChanges:
+        items = [DayRelabel(self._get_label_inputs(day), self._example_files[day]) for day in days]
+        sizes = [sum(file.size for file in item.example_files) for item in items]
+        groups = plan_tasks(self._spark, items, sizes)
+        function = partial(relabel_days, stager=self._stager)
+        return merge_changes(run_tasks(self._spark, function, groups))
+
+    def _plan_build(self, day: date, event_bytes: int) -> DayBuild:
+        list_files = self._snapshot.list_files
+        event_files = list_files(EVENTS, day, day + timedelta(days=1))
+        feedback_files = list_files(FEEDBACK, *self._sources.get_feedback_days(day))
+        feedback_files += self._untimed_files
+        nearby_files = list_files(EVENTS, *self._sources.get_competing_days(day))
+        return DayBuild(
+            labels=self._get_label_inputs(day),
+            event_files=event_files,
+            competing_event_files=exclude_files(nearby_files, event_files)
+            if feedback_files
+            else [],
+            feedback_files=feedback_files,
+            byte_count=event_bytes,
+            shard_count=min(event_bytes // _SHARD_BYTES + 1, MAX_SHARDS_PER_DAY),
+        )
+
+    def _get_label_inputs(self, day: date) -> LabelInputs:
+        return LabelInputs(
+            day=day,
+            label_files=self._snapshot.list_files(LABELS, day, day),
+            user_day_files=self._snapshot.list_files(
+                USER_DAYS, *self._sources.get_history_days(day)
+            ),
+            history_lag_days=self._sources.settings.history_lag_days,
+        )
+
+
+def _read_user_days(files: Sequence[DataFile]) -> Iterator[tuple[str, pa.Table]]:
+    batches = (rows for file in files for rows in iter_data_file(USER_DAYS, file, HISTORY_COLUMNS))
+    return ((USER_DAYS.name, rows) for rows in merge_batches(batches))
+
+
+def _write_history(tables: dict[str, pa.Table], through: date, stager: ChangeStager) -> FileChanges:
+    return stager.stage_rows(HISTORY, build_history_rows(tables[USER_DAYS.name], through))

@@ -1,0 +1,1 @@
+"""Finding and removing the rows of forgotten users."""

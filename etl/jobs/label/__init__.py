@@ -1,0 +1,1 @@
+"""The jobs of `safro label`: stage the input rows, relabel by user, write the final files."""

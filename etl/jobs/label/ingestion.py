@@ -1,0 +1,136 @@
+"""The first job of `safro label`: parse the inputs, and stage their rows with no shuffle."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from etl.engine.tasks import plan_tasks, run_partition_tasks, run_tasks
+from etl.ingest.parser import ParsedBatch, RowParser
+from etl.ingest.planning import IngestPlan, Split
+from etl.ingest.statistics import IngestStatistics, merge_statistics
+from etl.jobs.forget.denylist import Denylist
+from etl.schemas import ACTIVITY, EVENTS, FEEDBACK, FORGOTTEN, REJECTS, Table
+from etl.tables.staging import (
+    COMPRESSION_RATIO,
+    FileStager,
+    StagedFile,
+    TableRows,
+    count_rows,
+    rewrite_files,
+    select_files,
+)
+from safro.lake import storage
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+
+INPUT_TABLES = {"log": EVENTS, "feedback": FEEDBACK, "activity": ACTIVITY}
+
+
+@dataclass(frozen=True)
+class StagedInputs:
+    """The staged rows of a run's inputs. The counters are by table name."""
+
+    files: Sequence[StagedFile]
+    statistics: IngestStatistics
+    duplicate_counts: Counter[str]  # copies that were not staged
+    forgotten_counts: Counter[str]  # rows of forgotten users, which were not staged
+    denylist_entries: pa.Table  # for the searches in those rows
+
+    @classmethod
+    def merge_parts(cls, parts: Sequence[StagedInputs]) -> StagedInputs:
+        """Return the union of `parts`."""
+        entries = [FORGOTTEN.arrow_schema.empty_table(), *(part.denylist_entries for part in parts)]
+        return cls(
+            [staged for part in parts for staged in part.files],
+            merge_statistics(part.statistics for part in parts),
+            sum((part.duplicate_counts for part in parts), Counter()),
+            sum((part.forgotten_counts for part in parts), Counter()),
+            pa.concat_tables(entries),
+        )
+
+
+def stage_inputs(
+    spark: SparkSession, stager: FileStager, plan: IngestPlan, denylist: Denylist
+) -> StagedInputs:
+    """Parse every input of `plan`, and stage the rows and rejects that `denylist` admits."""
+    stage = partial(_stage_batches, stager, denylist)
+
+    def stage_splits(splits: Sequence[Split]) -> StagedInputs:
+        return stage(chain.from_iterable(split.read() for split in splits))
+
+    sizes = [split.size_bytes * COMPRESSION_RATIO for split in plan.splits]
+    parts = run_tasks(spark, stage_splits, plan_tasks(spark, plan.splits, sizes))
+    for delta_input in plan.delta_inputs:
+        from etl.ingest.frames import load_delta_input  # imports Delta, which tasks do not need
+
+        frame, parser = load_delta_input(spark, delta_input)
+        parts += run_partition_tasks(frame, partial(_stage_frame_partition, stage, parser))
+    inputs = StagedInputs.merge_parts(parts)
+    if inputs.denylist_entries.num_rows:
+        inputs = _filter_again(
+            spark, stager, inputs, denylist.with_entries(inputs.denylist_entries)
+        )
+    return inputs
+
+
+def drop_denylisted_rows(denylist: Denylist, table: Table, rows: pa.Table) -> TableRows:
+    """Yield `table` with those of its `rows` that belong to no forgotten user."""
+    yield table, rows.filter(~denylist.match_rows(table, rows))
+
+
+def _stage_frame_partition(
+    stage: Callable[[Iterable[ParsedBatch]], StagedInputs],
+    parser: RowParser,
+    batches: Iterable[pa.RecordBatch],
+) -> StagedInputs:
+    return stage(chain.from_iterable(map(parser.parse_table, batches)))
+
+
+def _stage_batches(
+    stager: FileStager, denylist: Denylist, batches: Iterable[ParsedBatch]
+) -> StagedInputs:
+    statistics, forgotten_counts = [], Counter[str]()
+    entries = [FORGOTTEN.arrow_schema.empty_table()]
+
+    def iter_admitted_rows() -> TableRows:
+        for batch in batches:
+            statistics.append(batch.statistics)
+            for table, rows in ((batch.table, batch.rows), (REJECTS, batch.rejects)):
+                if denylist and (is_forgotten := denylist.match_rows(table, rows)).any():
+                    forgotten_counts[table.name] += int(is_forgotten.sum())
+                    if table == EVENTS:
+                        entries.append(denylist.digest_searches(rows.filter(is_forgotten)))
+                    rows = rows.filter(~is_forgotten)
+                yield table, rows
+
+    files, duplicate_counts = stager.stage_input_rows(iter_admitted_rows())
+    return StagedInputs(
+        files,
+        merge_statistics(statistics),
+        duplicate_counts,
+        forgotten_counts,
+        pa.concat_tables(entries),
+    )
+
+
+def _filter_again(
+    spark: SparkSession, stager: FileStager, inputs: StagedInputs, denylist: Denylist
+) -> StagedInputs:
+    """Drop the feedback and rejects that name only a search which this run added to `denylist`."""
+    files = {table.name: select_files(inputs.files, table) for table in (FEEDBACK, REJECTS)}
+    rewritten = rewrite_files(spark, stager, files, partial(drop_denylisted_rows, denylist)).added
+    for file in chain.from_iterable(files.values()):
+        storage.delete_path(file.location)
+    dropped_count = count_rows(inputs.files, FEEDBACK) - count_rows(rewritten, FEEDBACK)
+    return replace(
+        inputs,
+        files=[*(staged for staged in inputs.files if staged.table_name not in files), *rewritten],
+        forgotten_counts=inputs.forgotten_counts + Counter({FEEDBACK.name: dropped_count}),
+    )

@@ -1,0 +1,1 @@
+"""The per-day metrics that the drift check compares."""

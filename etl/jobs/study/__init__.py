@@ -1,0 +1,1 @@
+"""The sums over users from which the label study is estimated."""

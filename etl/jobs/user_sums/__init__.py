@@ -1,0 +1,1 @@
+"""Sums by arm, day and user bucket, for experiments and rollouts."""

@@ -1,0 +1,117 @@
+"""The Spark jobs that collect each arm's sums from a lake."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from datetime import date, timedelta
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+
+from etl.engine.tasks import (
+    ShuffleSource,
+    shuffle_tables,
+)
+from etl.jobs.user_sums.kernel import (
+    LABEL_COLUMNS,
+    NO_ARM,
+    ComparisonPlan,
+    PartitionSums,
+    compute_frozen_baselines,
+    index_users,
+    sum_partition,
+)
+from etl.jobs.user_sums.sources import (
+    USER_KEY,
+    count_user_partitions,
+    plan_request_shuffle,
+    plan_user_sources,
+)
+from etl.labels.baselines import (
+    BaselineHistogram,
+    build_baseline_histogram,
+    compute_population_baseline,
+)
+from etl.schemas import LABELS
+from etl.tables.commits import LakeSnapshot
+from safro.lake.manifest import Manifest
+from safro.statistics.intervals import BUCKETS
+from safro.statistics.metrics import LABEL_METRICS
+from safro.statistics.sums import ArmSums
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+
+def collect_arm_sums(
+    spark: SparkSession,
+    lake: str,
+    manifest: Manifest,
+    plan: ComparisonPlan,
+    attribution_window_s: float,
+    assignments: Sequence[ShuffleSource] = (),
+) -> list[ArmSums]:
+    """Return the sums of each arm of `plan`. The driver's memory does not grow with the users.
+
+    `assignments` yield the tables that `plan.assign_users` reads, each with `add_user_key`.
+    """
+    snapshot = LakeSnapshot(lake, manifest.tables)
+    history_days = max(plan.pre_period_days, plan.labels.baseline_days)
+    first_day, last_day = plan.start - timedelta(days=history_days), plan.days[-1]
+    label_files = snapshot.list_files(LABELS, first_day, last_day)
+    earlier_files = snapshot.list_files(LABELS, first_day, plan.start - timedelta(days=1))
+    partition_count, histograms = count_user_partitions(spark, label_files), []
+    if earlier_files:
+        sources = plan_user_sources(spark, LABELS, earlier_files, ("user_id", "ts", "day"))
+        reduce = partial(_count_baselines, plan)
+        histograms = shuffle_tables(
+            spark, [*sources, *assignments], USER_KEY, partition_count, reduce
+        )
+    requests = plan_request_shuffle(
+        spark,
+        snapshot,
+        plan.start - timedelta(days=plan.pre_period_days),
+        last_day,
+        attribution_window_s,
+        first_model_day=plan.start if plan.models else date.max,
+    )
+    partitions = shuffle_tables(
+        spark,
+        [*plan_user_sources(spark, LABELS, label_files, LABEL_COLUMNS), *assignments],
+        USER_KEY,
+        partition_count,
+        partial(sum_partition, plan, compute_population_baseline(histograms, plan.labels)),
+        requests,
+    )
+    has_labels = np.array([manifest.days[day].labelled > 0 for day in plan.days])
+    return _merge_partitions(partitions, plan, has_labels)
+
+
+def _count_baselines(plan: ComparisonPlan, tables: Mapping[str, pa.Table]) -> BaselineHistogram:
+    """Return the histogram of the assigned users' own baselines."""
+    rows = index_users(tables)
+    is_assigned = plan.assign_users(rows).arms[0] != NO_ARM
+    return build_baseline_histogram(compute_frozen_baselines(plan, rows)[is_assigned])
+
+
+def _merge_partitions(
+    partitions: Sequence[PartitionSums], plan: ComparisonPlan, has_labels: np.ndarray
+) -> list[ArmSums]:
+    """Return the sums by arm. `has_labels` [days] is True where retention is known."""
+    create_zeros = partial(np.zeros, (plan.arm_count, len(plan.days), BUCKETS))
+    current: dict[str, np.ndarray] = defaultdict(create_zeros)
+    prior: dict[str, np.ndarray] = defaultdict(create_zeros)
+    for partition in partitions:
+        for totals, columns in ((current, partition.current), (prior, partition.prior)):
+            for name, sums in columns.items():
+                totals[name][:, :, partition.buckets] += sums
+    current["assigned_known"] = current["assigned"] * has_labels[:, None]
+    prior["assigned_known"] = prior["assigned"]
+    names = {name for name, sums in current.items() if sums.any()}
+    names |= {"users", "requests", "compliant"}
+    names |= {name for metric in LABEL_METRICS for name in (metric.numerator, metric.denominator)}
+    return [
+        ArmSums({name: current[name][arm] for name in names}, {n: prior[n][arm] for n in names})
+        for arm in range(plan.arm_count)
+    ]

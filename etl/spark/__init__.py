@@ -1,1 +1,0 @@
-"""The Spark session and the tasks that run on it."""

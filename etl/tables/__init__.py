@@ -1,0 +1,1 @@
+"""A lake's Delta tables: the lock, staged files, commits and expiry."""

@@ -1,0 +1,1 @@
+"""The statistics that offline and online analysis share."""
