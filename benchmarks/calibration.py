@@ -123,9 +123,9 @@ def _create_scenarios(
 ) -> Iterator[tuple[LoggingPolicy, dict[str, Challenger]]]:
     production, actions = create_fixed_weights(context), context.fusion.actions.weights
     logging_policy = population.create_logging_policy(production, log.choose_weights)
-    good = population.create_challenger(trained, production)
+    improving = population.create_challenger(trained, production)
     if not log.lossy_metric:
-        yield logging_policy, {"trained policy": good}
+        yield logging_policy, {"trained policy": improving}
         return
     indices = np.arange(0, len(actions), _ACTION_SAMPLE_STEP)
     true_means = np.array(
@@ -138,12 +138,18 @@ def _create_scenarios(
 
     metric = FIRST_METRIC + context.profile.observed.index(log.lossy_metric)
     no_gain = mix_challengers(
-        good, create_worst_challenger(SATISFACTION), SATISFACTION, INCUMBENT, 0
+        improving, create_worst_challenger(SATISFACTION), SATISFACTION, INCUMBENT, 0
     )
-    lossy = mix_challengers(good, create_worst_challenger(metric), metric, PRODUCTION_POLICY, -0.1)
+    lossy = mix_challengers(
+        improving, create_worst_challenger(metric), metric, PRODUCTION_POLICY, -0.1
+    )
     yield (
         logging_policy,
-        {"trained policy": good, "no gain": no_gain, f"loses 10% of {log.lossy_metric}": lossy},
+        {
+            "trained policy": improving,
+            "no gain": no_gain,
+            f"loses 10% of {log.lossy_metric}": lossy,
+        },
     )
 
     # The trained policy is served and explores around its own choices. A second policy, trained

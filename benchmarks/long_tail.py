@@ -1,4 +1,4 @@
-"""What knowledge of a query is worth on real queries that training has not seen.
+"""The value of query features on real queries that training has not seen.
 
 python -m benchmarks.long_tail CACHE_DIRECTORY WANDS_FILE
 
@@ -27,16 +27,16 @@ EMBEDDING_WIDTH = 32
 
 
 class LongTailShop(Shop):
-    """`knowledge` is "none", "embedding" (pretrained token vectors) or "intent" (the truth)."""
+    """`query_feature` is "none", "embedding" (pretrained token vectors) or "intent" (the truth)."""
 
-    def __init__(self, number, wands, knowledge):
+    def __init__(self, number, wands, query_feature):
         super().__init__(number, wands)
         queries = self._catalog.queries
         self._is_unseen = np.random.default_rng(number).random(len(queries)) < 0.25
         self._contexts = [{} for _ in queries]
-        if knowledge == "intent":
+        if query_feature == "intent":
             self._contexts = [{"intent": f"class {intent}"} for intent in self._intents]
-        elif knowledge == "embedding":
+        elif query_feature == "embedding":
             rows = _embed_queries(queries).tolist()
             self._contexts = [{f"e{i}": value for i, value in enumerate(row)} for row in rows]
         self._all_shares = self._query_shares
@@ -65,12 +65,15 @@ def _embed_queries(queries):
 @click.command(context_settings={"show_default": True})
 @click.argument("cache_directory", type=Path)
 @click.argument("wands")
-@click.option("--world", "numbers", multiple=True, default=[1])
+@click.option("--world", "world_numbers", multiple=True, default=[1])
 @click.option("--searches", "search_count", default=70_000)
-def main(cache_directory, wands, numbers, search_count):
-    for number in numbers:
-        for knowledge in ("none", "embedding", "intent"):
-            shop, name = LongTailShop(number, wands, knowledge), f"wands-{knowledge}-{number}"
+def main(cache_directory, wands, world_numbers, search_count):
+    for number in world_numbers:
+        for query_feature in ("none", "embedding", "intent"):
+            shop, name = (
+                LongTailShop(number, wands, query_feature),
+                f"wands-{query_feature}-{number}",
+            )
             context = prepare_context(cache_directory, name, shop, search_count)
             serve = serve_bundle(ComparisonRunner(context).train_variant("default"))
             shares, max_loss = [], context.settings.guardrails.max_loss

@@ -98,10 +98,10 @@ def train_without_table(context: TrainingContext, model: RewardModel) -> PolicyN
 
     def compute_losses(batch: Batch) -> Iterator[Tensor]:
         rows = {name: values.cpu().numpy() for name, values in batch.items()}
-        numbers = dropout(batch["numbers"])
+        dense_features = dropout(batch["dense_features"])
 
         def compute_log_probabilities() -> Tensor:
-            return actor.compute_logits(batch["query"], numbers).log_softmax(dim=1)
+            return actor.compute_logits(batch["query"], dense_features).log_softmax(dim=1)
 
         log_probabilities = compute_log_probabilities()
         actions = objectives.sample_actions(log_probabilities, settings.group_size)

@@ -66,11 +66,11 @@ def main() -> None:
     @torch.inference_mode()
     def rank_eagerly(query: str, scores: np.ndarray, context: dict, history: dict) -> np.ndarray:
         features, terms = training_context.features, training_context.fusion.compute_terms(scores)
-        numbers = features.encode_dense_features(
+        dense_features = features.encode_dense_features(
             features.encode_histories([history]), [context], terms[None]
         )
         weights = network(
-            torch.from_numpy(features.encode_queries([query])), torch.from_numpy(numbers)
+            torch.from_numpy(features.encode_queries([query])), torch.from_numpy(dense_features)
         )
         return (torch.from_numpy(terms) @ weights[0]).argsort(descending=True, stable=True).numpy()
 

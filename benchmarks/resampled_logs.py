@@ -207,21 +207,23 @@ class Population:
 
 
 def mix_challengers(
-    good: Challenger, bad: Challenger, target: int, baseline: int, change: float
+    improving: Challenger, harmful: Challenger, target: int, baseline: int, change: float
 ) -> Challenger:
-    """Return `good`, replaced by `bad` on enough searches for a true relative `change`."""
-    good_values, bad_values = (
-        good.true_values[:, CHALLENGER, target],
-        bad.true_values[:, CHALLENGER, target],
+    """Return `improving`, replaced by `harmful` on enough searches for a true relative `change`."""
+    improving_values, harmful_values = (
+        improving.true_values[:, CHALLENGER, target],
+        harmful.true_values[:, CHALLENGER, target],
     )
-    totals = good_values.sum() + np.cumsum(bad_values - good_values)
-    is_reached = totals <= (1 + change) * good.true_values[:, baseline, target].sum()
+    totals = improving_values.sum() + np.cumsum(harmful_values - improving_values)
+    is_reached = totals <= (1 + change) * improving.true_values[:, baseline, target].sum()
     if not is_reached.any():
         raise ValueError(f"No mixture changes target {target} by {change}.")
     first, rest = np.s_[: is_reached.argmax() + 1], np.s_[is_reached.argmax() + 1 :]
     return Challenger(
-        concatenate_columns([select_rows(bad.choices, first), select_rows(good.choices, rest)]),
-        np.concatenate([bad.true_values[first], good.true_values[rest]]),
+        concatenate_columns(
+            [select_rows(harmful.choices, first), select_rows(improving.choices, rest)]
+        ),
+        np.concatenate([harmful.true_values[first], improving.true_values[rest]]),
     )
 
 

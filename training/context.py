@@ -86,7 +86,7 @@ class TrainingContext:
     def encode_request(self, block: Block, terms: np.ndarray) -> dict[str, np.ndarray]:
         """Return the inputs of the reward model, none of which depends on the logged action.
 
-        `characters` [b, length] and `numbers` [b, columns] are also the policy's inputs.
+        `characters` [b, length] and `dense_features` [b, columns] are also the policy's inputs.
         `scores` [b, n, m] are standardized, `score_summary` [b, 2m] has their mean and standard
         deviation, and `displacements` [b, k] is log(display position / rank), which is positive
         below a pinned slot.
@@ -102,7 +102,9 @@ class TrainingContext:
         deviations = np.sqrt(mean_weights @ np.square(scores - means[:, None]))
         return {
             "characters": np.pad(characters, [(0, 0), (0, padding)]),
-            "numbers": self.features.encode_dense_features(block.history, block.contexts, terms),
+            "dense_features": self.features.encode_dense_features(
+                block.history, block.contexts, terms
+            ),
             "scores": scores,
             "score_summary": np.hstack([means, deviations]),
             "displacements": compute_displacements(block.positions, self.profile.top_k),

@@ -23,8 +23,8 @@ def promote(lake: Lake, overrides: SettingsDict, run_id: str | None, canary: boo
 
     RUN is a run id or "latest". The default is the run that awaits approval.
     """
-    from safro_pipeline.steps.promotion import promote_by_hand
+    from safro_pipeline.steps.promotion import promote_manually
 
-    run = promote_by_hand(lake, overrides, run_id, canary)
+    run = promote_manually(lake, overrides, run_id, canary)
     role = "the canary" if canary else "promoted by hand"
     logger.info(f"Run {run.run_id} is {role}. Its verdict: {run.verdict or 'none yet'}.")

@@ -42,7 +42,7 @@ def build_comparison_section(summary: ComparisonSummary) -> ReportSection:
     )
 
 
-def build_brief_section(summary: ComparisonSummary) -> ReportSection:
+def build_comparison_overview(summary: ComparisonSummary) -> ReportSection:
     """Return the methods without their ablations and sweeps, for the report."""
     names, outcomes = _list_methods(summary), _get_outcome_columns(summary)
 

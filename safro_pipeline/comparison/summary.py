@@ -19,15 +19,15 @@ ClaimVerdict = Literal["held", "failed", "within noise"]
 
 
 class PaperClaim(NamedTuple):
-    """A claim that `winner` has a higher `metric` than each of the `losers`."""
+    """A claim that `variant` has a higher `metric` than each of the `baselines`."""
 
     text: str
     metric: str
-    winner: str
-    losers: tuple[str, ...]
+    variant: str
+    baselines: tuple[str, ...]
 
 
-def _list_rivals(sweep: Mapping[float, str] | Mapping[int, str]) -> tuple[str, ...]:
+def _list_baselines(sweep: Mapping[float, str] | Mapping[int, str]) -> tuple[str, ...]:
     return tuple(name for name in sweep.values() if name != "paper")
 
 
@@ -46,13 +46,16 @@ CLAIMS = (
         ("ddpg",),
     ),
     PaperClaim("Satisfaction rises from G = 2 to G = 32", "reward_model", "G-32", ("G-2",)),
-    PaperClaim("NDCG peaks at G = 16", "ndcg", "paper", _list_rivals(GROUP_SIZES)),
-    PaperClaim("NDCG peaks at entropy 0.05", "ndcg", "paper", _list_rivals(ENTROPIES)),
+    PaperClaim("NDCG peaks at G = 16", "ndcg", "paper", _list_baselines(GROUP_SIZES)),
+    PaperClaim("NDCG peaks at entropy 0.05", "ndcg", "paper", _list_baselines(ENTROPIES)),
     PaperClaim(
-        "Satisfaction peaks at entropy 0.05", "reward_model", "paper", _list_rivals(ENTROPIES)
+        "Satisfaction peaks at entropy 0.05", "reward_model", "paper", _list_baselines(ENTROPIES)
     ),
     PaperClaim(
-        "Retention peaks at entropy 0.05", "simulated_retention", "paper", _list_rivals(ENTROPIES)
+        "Retention peaks at entropy 0.05",
+        "simulated_retention",
+        "paper",
+        _list_baselines(ENTROPIES),
     ),
     PaperClaim(
         "Satisfaction falls without its reward",
@@ -74,7 +77,7 @@ class ClaimResult(BaseModel):
     words: str  # the claim's text
     metric: str
     ruling: ClaimVerdict
-    margin: Interval  # in the claim's favour, against the rival that comes nearest to refuting it
+    margin: Interval  # in the claim's favour, against the strongest baseline
 
 
 class ComparisonSummary(BaseModel):
@@ -135,12 +138,16 @@ class SeedResults:
         return [
             self._evaluate_claim(claim)
             for claim in CLAIMS
-            if all(claim.metric in self._values.get(n, {}) for n in (claim.winner, *claim.losers))
+            if all(
+                claim.metric in self._values.get(n, {}) for n in (claim.variant, *claim.baselines)
+            )
         ]
 
     def _evaluate_claim(self, claim: PaperClaim) -> ClaimResult:
-        winner, *losers = (self._values[n][claim.metric] for n in (claim.winner, *claim.losers))
-        margins = [_compute_interval(winner - loser) for loser in losers]
+        variant, *baselines = (
+            self._values[n][claim.metric] for n in (claim.variant, *claim.baselines)
+        )
+        margins = [_compute_interval(variant - baseline) for baseline in baselines]
         verdict: ClaimVerdict = "failed"
         if (margin := min(margins, key=lambda interval: interval.high)).high >= 0:
             margin = min(margins, key=lambda interval: interval.low)

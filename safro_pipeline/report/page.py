@@ -13,7 +13,7 @@ from safro.lake.promotion_state import PromotionState
 from safro.lake.records import read_record
 from safro_pipeline.analysis.experiment.result import EXPERIMENT_FILE, EXPERIMENT_FORMAT, Readout
 from safro_pipeline.analysis.study.result import STUDY_FILE, STUDY_FORMAT, Study
-from safro_pipeline.comparison.section import build_brief_section
+from safro_pipeline.comparison.section import build_comparison_overview
 from safro_pipeline.comparison.summary import SUMMARY_FILE, SUMMARY_FORMAT, ComparisonSummary
 from safro_pipeline.report import study
 from safro_pipeline.report.blocks import Finding, ReportBlock, ReportSection, ReportTable
@@ -88,7 +88,7 @@ def _build_sections(
         yield build_evaluation_section(run)
         yield build_weights_section(run.evaluation, run.settings.fusion.objectives)
     if summary := read_record(ComparisonSummary, lake.get_path(SUMMARY_FILE), SUMMARY_FORMAT):
-        yield build_brief_section(summary)
+        yield build_comparison_overview(summary)
     if readout := read_record(Readout, lake.get_path(EXPERIMENT_FILE), EXPERIMENT_FORMAT):
         yield build_experiment_section(readout)
 

@@ -44,7 +44,7 @@ def submit_challenger(lake: Lake, overrides: SettingsDict, run: Run) -> None:
     logger.info(f"Run {run.run_id} is {role}.")
 
 
-def promote_by_hand(lake: Lake, overrides: SettingsDict, run_id: str | None, canary: bool) -> Run:
+def promote_manually(lake: Lake, overrides: SettingsDict, run_id: str | None, canary: bool) -> Run:
     """Promote a run, or make it the canary, whatever its verdict, and lift a rollback's hold.
 
     Without `run_id`, take the run that awaits approval.

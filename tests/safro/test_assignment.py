@@ -20,7 +20,7 @@ def test_hash_matches_sha256sum():
     assert hash_user("canary-1", "u42") == 0x159724DF / 2**32
 
 
-def test_arms_have_their_shares():
+def test_arm_sizes_match_allocation_shares():
     allocation = create_allocation()
     models = [allocation.assign_model(user) for user in USERS]
     actual = [models.count(model) / len(USERS) for model in ("old", "production", "new")]
@@ -38,5 +38,5 @@ def test_ids_are_normalised_as_in_the_log():
     allocation = create_allocation(0.5)
     for number in range(1, 50):
         assert len({allocation.assign_model(v) for v in (number, float(number), f"{number}")}) == 1
-    everyone = create_allocation(1)
-    assert {everyone.assign_model(value) for value in (None, "", "anonymous")} == {"old"}
+    full_canary = create_allocation(1)
+    assert {full_canary.assign_model(value) for value in (None, "", "anonymous")} == {"old"}

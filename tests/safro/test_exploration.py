@@ -72,7 +72,7 @@ def test_local_exploration_has_floor_and_smaller_steps(settings):
     ("served", "expected_share"),
     [({"canary": "first"}, 1), ({"promoted": "first", "holdback_share": 0.3}, UNIFORM_SHARE)],
 )
-def test_all_arms_explore_as_default_model_does(lake, served, expected_share):
+def test_all_arms_use_explorer_of_default_model(lake, served, expected_share):
     set_served(lake, **served)
     batch = Ranker.load(lake).rank_batch(
         ["q"] * 200, [SCORES] * 200, explore=1, user_ids=USER_IDS[:200], day=DAY

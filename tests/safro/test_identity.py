@@ -12,7 +12,7 @@ from safro.identity import DEFAULT_ANONYMOUS_IDS, normalize_user_id, normalize_u
 @pytest.mark.parametrize(
     "value", [101, 101.0, "101", " 101.0", "1.01E2", "1.01e+02", Decimal("101.000000000"), b"101"]
 )
-def test_whole_number_has_one_spelling(value):
+def test_integer_ids_are_normalized(value):
     assert normalize_user_id(value) == "101"
     assert normalize_user_ids(pa.array([value])).to_pylist() == ["101"]
 
@@ -23,11 +23,11 @@ def test_other_text_is_unchanged(value):
 
 
 @pytest.mark.parametrize("value", [None, "", "\\N", "NULL", "None", 0, -1.0, float("nan"), "-"])
-def test_placeholder_is_no_user(value):
+def test_placeholder_id_is_anonymous(value):
     assert normalize_user_id(value) is None
 
 
-def test_uuid_column_is_spelled_as_text():
+def test_uuid_column_is_converted_to_text():
     value = uuid.UUID(int=2**100)
     assert normalize_user_ids(pa.array([value.bytes], pa.uuid())).to_pylist() == [str(value)]
 

@@ -15,7 +15,7 @@ from safro.replay import replay_orders
     arrays(float, (3, 2), elements=st.sampled_from([-1, 0, 0.3, 2])),
     st.integers(1, 6),
 )
-def test_an_order_from_rank_candidates_replays(terms, weights, shown_count):
+def test_replay_matches_order_from_rank_candidates(terms, weights, shown_count):
     ranks = rank_candidates(terms, weights).argsort(axis=1) + 1
     result = replay_orders(terms, weights, np.where(ranks <= shown_count, ranks, 0))
     assert result.is_replayed.all()
@@ -37,7 +37,7 @@ def test_replay_orders_counts_results_in_order(fused, positions, is_replayed, ag
 
 
 @pytest.mark.parametrize(("weight", "positions"), [(nan, [1, 2]), (1, [0, 0]), (1, [1])])
-def test_a_request_with_no_weights_or_no_order_is_not_testable(weight, positions):
+def test_replay_skips_request_without_weights_or_order(weight, positions):
     terms = np.ones((1, len(positions), 1))
     result = replay_orders(terms, np.array([[weight]]), np.array([positions]))
     assert (result.is_testable[0], result.is_replayed[0]) == (False, False)

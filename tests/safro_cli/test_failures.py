@@ -22,7 +22,7 @@ def classify_task_error(spark, error):
     return classify_call(spark.sparkContext.parallelize([0], 1).map(raise_error).collect)
 
 
-def test_a_task_error_is_reported_by_type_and_location_without_its_message(spark):
+def test_task_error_reports_type_and_location_without_message(spark):
     message, exit_code = classify_task_error(spark, KeyError(ROW_VALUE))
     assert (exit_code, ROW_VALUE in message) == (1, False)
     assert "KeyError at" in message and "test_failures.py" in message
@@ -31,18 +31,18 @@ def test_a_task_error_is_reported_by_type_and_location_without_its_message(spark
 @pytest.mark.parametrize(
     ("error", "exit_code"), [(LogFormatError("a.csv:\n  line 2"), 2), (TransientError("503"), 1)]
 )
-def test_a_safro_error_in_a_task_keeps_its_message_and_exit_code(spark, error, exit_code):
+def test_safro_error_in_task_keeps_message_and_exit_code(spark, error, exit_code):
     assert classify_task_error(spark, error) == (str(error), exit_code)
 
 
-def test_a_jvm_error_is_reported_by_condition_without_the_row(spark):
+def test_jvm_error_reports_condition_without_row(spark):
     rows = spark.range(1).select(F.lit(ROW_VALUE).alias("query"))
     message, _ = classify_call(rows.select(F.col("query").cast("int")).collect)
     assert ("CAST_INVALID_INPUT" in message, ROW_VALUE in message) == (True, False)
     assert "qeury" in classify_call(lambda: rows.select("qeury").collect()).message
 
 
-def test_an_outage_wrapped_in_an_input_error_exits_1():
+def test_outage_wrapped_in_input_error_exits_1():
     def read_file():
         try:
             raise OSError("AWS Error SERVICE_UNAVAILABLE during GetObject operation")
@@ -52,5 +52,5 @@ def test_an_outage_wrapped_in_an_input_error_exits_1():
     assert classify_call(read_file).exit_code == 1
 
 
-def test_a_bug_on_the_driver_keeps_its_traceback():
+def test_unexpected_driver_error_keeps_traceback():
     assert classify_failure(KeyError("bug")) is None

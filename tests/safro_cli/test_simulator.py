@@ -18,7 +18,7 @@ def get_results(log):
     return pd.DataFrame(np.concatenate(log.results.to_list()).tolist())
 
 
-def test_one_seed_gives_one_log(cli_without_spark, tmp_path):
+def test_log_is_deterministic_for_seed(cli_without_spark, tmp_path):
     def read_files(name, seed):
         simulate_log(cli_without_spark, tmp_path / name, "--seed", seed)
         return [path.read_bytes() for path in sorted((tmp_path / name).iterdir())]
@@ -72,7 +72,7 @@ def test_simulate_serves_the_promoted_model(cli_without_spark, format_1, tmp_pat
     assert (log.propensity == 1).all()
 
 
-def test_click_weights_gain_clicks_and_lose_users():
+def test_click_weights_raise_clicks_and_lower_retention():
     for_clicks, for_relevance = (
         closed_loop(World(), create_fixed_policy(weights), users=1500, days=6, seed=0)
         for weights in ((0.7, 0.1, 0.1, 0.1), (0.1, 0.3, 0.2, 0.4))

@@ -37,7 +37,7 @@ def test_two_processes_with_unequal_shards_learn_one_policy(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_train_command_runs_under_torchrun(cli, trained_lake, tmp_path):
+def test_train_command_runs_under_torchrun(cli, trained_lake, tmp_path):
     lake = shutil.copytree(trained_lake, tmp_path / "lake")
     step = ("train", "--lake", lake, "--run-id", "distributed", "--step")
     quick = ("--set", "training.reward_model_epochs=1", "--set", "training.policy_epochs=1")

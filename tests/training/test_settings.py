@@ -15,7 +15,7 @@ def test_named_settings_override_the_paper_preset():
     )
 
 
-def test_get_limit_prefers_the_objectives_own():
+def test_get_limit_prefers_per_objective_limit():
     guardrails = GuardrailSettings(limits={"revenue": 0, "click": 1})
     assert [guardrails.get_limit(name) for name in ("revenue", "click", "order")] == [0, 1, 0.02]
 

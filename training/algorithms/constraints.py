@@ -92,8 +92,11 @@ class ChangeEstimator:
         self, actor: nn.Module, baselines: np.ndarray, sample: _SampleBlock
     ) -> np.ndarray:
         block, terms, request, state, production_lists = sample
-        query, numbers = convert_to_batch(state).values()
-        weights = [actor(query, numbers), actor(query, self._dropout.drop_history(numbers))]
+        query, dense_features = convert_to_batch(state).values()
+        weights = [
+            actor(query, dense_features),
+            actor(query, self._dropout.drop_history(dense_features)),
+        ]
         lists = rank_candidates(terms[:, None], torch.stack(weights, dim=1).cpu().numpy())
         lists = np.hstack([lists[..., : production_lists.shape[2]], production_lists])
         amounts = self._model.predict_member_amounts(request, lists) / baselines

@@ -54,18 +54,18 @@ def train_discrete_actor(
     )
 
     def compute_losses(batch: Batch) -> Iterator[Tensor]:
-        query, numbers = batch["query"], dropout(batch["numbers"])
+        query, dense_features = batch["query"], dropout(batch["dense_features"])
         with torch.no_grad():
-            greedy = actor.compute_logits(query, numbers).argmax(dim=1)
+            greedy = actor.compute_logits(query, dense_features).argmax(dim=1)
         multipliers.update_multipliers(batch["changes"][torch.arange(len(greedy)), greedy])
         return objective(
-            lambda: actor.compute_logits(query, numbers).log_softmax(dim=1),
+            lambda: actor.compute_logits(query, dense_features).log_softmax(dim=1),
             multipliers.compute_lagrangian(reward_function(batch), batch["changes"]),
             settings,
         )
 
     def compute_metrics(batch: Batch) -> Tensor:
-        logits = actor.compute_logits(batch["query"], batch["numbers"])
+        logits = actor.compute_logits(batch["query"], batch["dense_features"])
         rewards = reward_function(batch).gather(1, logits.argmax(dim=1, keepdim=True))
         return torch.column_stack([rewards, objectives.compute_entropy(logits.log_softmax(dim=1))])
 

@@ -67,13 +67,13 @@ def build_profile(examples: Examples, settings: RunSettings) -> DataProfile:
         candidate_summary=bool(is_all_shown.mean() <= 0.5),
     )
     features = Features(spec, fusion.objectives)
-    numbers = np.concatenate(
+    dense_features = np.concatenate(
         [
             features.encode_dense_features(b.history, b.contexts, fusion.compute_terms(b.scores))
             for b in sample
         ]
     )
-    number_moments = [_compute_moments(values, users, min_users) for values in numbers.T]
+    dense_moments = [_compute_moments(values, users, min_users) for values in dense_features.T]
     is_category = ["=" in name for name in features.columns]  # a rare category is no outlier
 
     has_feedback = np.any([np.isfinite(b.feedback).any(axis=(0, 1)) for b in sample], axis=0)
@@ -94,8 +94,8 @@ def build_profile(examples: Examples, settings: RunSettings) -> DataProfile:
         auxiliary=observed,
         features=spec,
         query_words=True,
-        number_means=[mean for mean, _ in number_moments],
-        number_scales=np.where(is_category, 0.5, [scale for _, scale in number_moments]).tolist(),
+        number_means=[mean for mean, _ in dense_moments],
+        number_scales=np.where(is_category, 0.5, [scale for _, scale in dense_moments]).tolist(),
         score_knees=knees,
         score_means=normalized.mean(axis=0).tolist(),
         score_scales=np.maximum(normalized.std(axis=0), 1e-9).tolist(),
@@ -207,10 +207,10 @@ def _select_context_fields(sample: Sequence[Block], min_users: int) -> tuple[Con
     fields = []
     for name, users_by_value in sorted(users.items()):
         user_counts = Counter({value: len(ids) for value, ids in users_by_value.items()})
-        numbers = [value for value in user_counts if isinstance(value, float)]
+        numeric_values = [value for value in user_counts if isinstance(value, float)]
         is_numeric = (
-            sum(user_counts[value] for value in numbers) > user_counts.total() / 2
-            and len(set().union(*(users_by_value[value] for value in numbers))) >= min_users
+            sum(user_counts[value] for value in numeric_values) > user_counts.total() / 2
+            and len(set().union(*(users_by_value[value] for value in numeric_values))) >= min_users
         )
         is_continuous = is_numeric and len(user_counts) > _MAX_CATEGORY_CODES
         categories = tuple(

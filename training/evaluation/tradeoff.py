@@ -18,21 +18,27 @@ LIMITS = (0.0, 0.01, 0.02, 0.05, 0.1, 0.2, 1.0)
 _MAX_TABLE_CELLS = 150_000
 _TEMPERATURE = 0.1  # smooths the dual, in standard deviations of the gain across actions
 _MAX_MULTIPLIER = 1e3
-_AS_GOOD_SHARE = 0.9
+_EQUIVALENT_GAIN_SHARE = 0.9
 
 
 def compute_tradeoff(
-    chooser: PredictionTable, valuer: PredictionTable, guardrails: Mapping[str, Guardrail]
+    selection_table: PredictionTable,
+    evaluation_table: PredictionTable,
+    guardrails: Mapping[str, Guardrail],
 ) -> list[TradeoffPoint]:
     """Return the best policy's gain for each of LIMITS, applied to every metric at once."""
     if not guardrails:
         return []
-    rows = slice(_MAX_TABLE_CELLS // chooser.of_actions.shape[1])
-    chosen_by, valued_by = (_compute_changes(table)[rows] for table in (chooser, valuer))
+    rows = slice(_MAX_TABLE_CELLS // selection_table.of_actions.shape[1])
+    selection_changes, evaluation_changes = (
+        _compute_changes(table)[rows] for table in (selection_table, evaluation_table)
+    )
     points = []
     for limit in LIMITS:
-        policy = _solve_policy(chosen_by[..., SATISFACTION], chosen_by[..., FIRST_METRIC:], limit)
-        changes = np.einsum("ba,bat->t", policy, valued_by) / len(policy)
+        policy = _solve_policy(
+            selection_changes[..., SATISFACTION], selection_changes[..., FIRST_METRIC:], limit
+        )
+        changes = np.einsum("ba,bat->t", policy, evaluation_changes) / len(policy)
         points.append(
             TradeoffPoint(
                 limit=limit,
@@ -44,26 +50,28 @@ def compute_tradeoff(
 
 
 def find_best_fixed_vector(
-    chooser: PredictionTable,
-    valuer: PredictionTable,
+    selection_table: PredictionTable,
+    evaluation_table: PredictionTable,
     guardrails: Mapping[str, Guardrail],
     actions: np.ndarray,
 ) -> FixedVector | None:
     """Return the best of `actions` [a, m] within the limits, or None if production is the best."""
     limits = np.array([guardrail.limit for guardrail in guardrails.values()])
-    chosen_by, valued_by = (_compute_changes(table).mean(axis=0) for table in (chooser, valuer))
-    worst_changes = np.minimum(chosen_by, valued_by)[:, FIRST_METRIC:]
-    gains = np.where((worst_changes >= -limits).all(axis=1), chosen_by[:, SATISFACTION], 0)
+    selection_changes, evaluation_changes = (
+        _compute_changes(table).mean(axis=0) for table in (selection_table, evaluation_table)
+    )
+    worst_changes = np.minimum(selection_changes, evaluation_changes)[:, FIRST_METRIC:]
+    gains = np.where((worst_changes >= -limits).all(axis=1), selection_changes[:, SATISFACTION], 0)
     if gains[best := gains.argmax()] <= 0:
         return None
-    satisfaction = valuer.of_policies[..., SATISFACTION].mean(axis=0)
-    gain = float(valued_by[best, SATISFACTION])
+    satisfaction = evaluation_table.of_policies[..., SATISFACTION].mean(axis=0)
+    gain = float(evaluation_changes[best, SATISFACTION])
     challenger_gain = float(satisfaction[CHALLENGER] - satisfaction[PRODUCTION_POLICY])
     return FixedVector(
         weights=actions[best].tolist(),
         gain=gain,
         challenger_gain=challenger_gain,
-        is_as_good=gain > 0 and gain >= _AS_GOOD_SHARE * challenger_gain,
+        is_as_good=gain > 0 and gain >= _EQUIVALENT_GAIN_SHARE * challenger_gain,
     )
 
 

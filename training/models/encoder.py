@@ -64,10 +64,10 @@ class Standardizer(nn.Module):
         self.register_buffer("scales", torch.tensor(profile.number_scales))
         self.width = 2 * len(profile.number_means)
 
-    def forward(self, numbers: Tensor) -> Tensor:
-        """Return [b, width] from `numbers` [b, columns]."""
-        is_missing = numbers.isnan()
-        standardized = ((numbers - self.means) / self.scales).clamp(-4, 4)
+    def forward(self, dense_features: Tensor) -> Tensor:
+        """Return [b, width] from `dense_features` [b, columns]."""
+        is_missing = dense_features.isnan()
+        standardized = ((dense_features - self.means) / self.scales).clamp(-4, 4)
         return torch.cat([standardized.masked_fill(is_missing, 0), is_missing.float()], dim=1)
 
 
@@ -84,6 +84,6 @@ class StateEncoder(nn.Module):
             nn.ReLU(),
         )
 
-    def forward(self, query: Tensor, numbers: Tensor) -> Tensor:
+    def forward(self, query: Tensor, dense_features: Tensor) -> Tensor:
         """Return [b, HIDDEN_WIDTH] from the query embedding and the dense features."""
-        return self.layers(torch.cat([query, self.standardizer(numbers)], dim=1))
+        return self.layers(torch.cat([query, self.standardizer(dense_features)], dim=1))

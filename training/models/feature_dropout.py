@@ -22,13 +22,13 @@ class FeatureDropout:
             self._group_masks[group, columns] = 1
         self._missing_values = torch.tensor(features.blank, dtype=torch.float32, device=DEVICE)
 
-    def __call__(self, numbers: Tensor) -> Tensor:
-        """Return `numbers` [b, columns] with random groups of columns dropped."""
-        is_dropped = torch.rand(len(numbers), len(self._rates), device=DEVICE) < self._rates
+    def __call__(self, dense_features: Tensor) -> Tensor:
+        """Return `dense_features` [b, columns] with random groups of columns dropped."""
+        is_dropped = torch.rand(len(dense_features), len(self._rates), device=DEVICE) < self._rates
         return torch.where(
-            is_dropped.float() @ self._group_masks > 0, self._missing_values, numbers
+            is_dropped.float() @ self._group_masks > 0, self._missing_values, dense_features
         )
 
-    def drop_history(self, numbers: Tensor) -> Tensor:
-        """Return `numbers` [b, columns] as they would be for new users."""
-        return torch.where(self._group_masks[0] > 0, self._missing_values, numbers)
+    def drop_history(self, dense_features: Tensor) -> Tensor:
+        """Return `dense_features` [b, columns] as they would be for new users."""
+        return torch.where(self._group_masks[0] > 0, self._missing_values, dense_features)

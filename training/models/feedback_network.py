@@ -72,7 +72,7 @@ class FeedbackNetwork(nn.Module):
         summary = request["score_summary"][:, None].expand(-1, scores.shape[1], -1)
         inputs = torch.cat([scores, summary], dim=2)
         inputs = torch.cat([inputs, self.candidate_layer(inputs).tanh()], dim=2)
-        request_inputs = torch.cat([embedding, self.standardizer(request["numbers"])], dim=1)
+        request_inputs = torch.cat([embedding, self.standardizer(request["dense_features"])], dim=1)
 
         def apply_weights(values: Tensor, weights: Tensor) -> Tensor:
             return torch.tensordot(values, _select_members(weights, per_member), dims=1)

@@ -19,9 +19,9 @@ class PolicyNetwork(nn.Module):
         super().__init__()
         self.query_encoder, self.actor = query_encoder, actor
 
-    def forward(self, characters: Tensor, numbers: Tensor) -> Tensor:
+    def forward(self, characters: Tensor, dense_features: Tensor) -> Tensor:
         """Return the weights to serve [b, m]."""
-        return self.actor(self.query_encoder(characters), numbers)
+        return self.actor(self.query_encoder(characters), dense_features)
 
 
 def apply_traf(logits: Tensor, vectors: Tensor, gates: Tensor) -> Tensor:
@@ -57,9 +57,9 @@ class DiscreteActor(nn.Module):
         self.register_buffer("action_weights", torch.tensor(weights))
         self.register_buffer("action_biases", torch.zeros(len(weights)))
 
-    def compute_logits(self, query: Tensor, numbers: Tensor) -> Tensor:
+    def compute_logits(self, query: Tensor, dense_features: Tensor) -> Tensor:
         """Return the logits [b, actions]. An action's logit is the sum of its steps' logits."""
-        state = self.encoder(query, numbers)
+        state = self.encoder(query, dense_features)
         step_logits = self.heads(state).view(-1, self._objective_count, sum(self._head_widths))
         if self._has_traf:
             step_logits, vectors, gates = step_logits.split(self._head_widths, dim=-1)
@@ -74,9 +74,9 @@ class DiscreteActor(nn.Module):
         bias = _FALLBACK_LOGIT_SCALE * fallback / (1 - fallback + 1e-12)
         self.action_biases[self._production_index] = bias
 
-    def forward(self, query: Tensor, numbers: Tensor) -> Tensor:
+    def forward(self, query: Tensor, dense_features: Tensor) -> Tensor:
         """Return the greedy action's weights [b, m]."""
-        return self.action_weights[self.compute_logits(query, numbers).argmax(dim=1)]
+        return self.action_weights[self.compute_logits(query, dense_features).argmax(dim=1)]
 
 
 class BlendedActor(nn.Module):
@@ -95,9 +95,9 @@ class BlendedActor(nn.Module):
         """Set the production weights' share of the blend, from 0 to 1."""
         self.fallback.fill_(fallback)
 
-    def forward(self, query: Tensor, numbers: Tensor) -> Tensor:
+    def forward(self, query: Tensor, dense_features: Tensor) -> Tensor:
         """Return the blended weights [b, m]."""
-        weights = self.actor(query, numbers).double()
+        weights = self.actor(query, dense_features).double()
         return (1 - self.fallback) * weights + self.fallback * self.production_weights
 
 
@@ -110,7 +110,7 @@ class FixedActor(nn.Module):
         super().__init__()
         self.register_buffer("weights", torch.tensor(weights))
 
-    def forward(self, query: Tensor, numbers: Tensor) -> Tensor:
+    def forward(self, query: Tensor, dense_features: Tensor) -> Tensor:
         """Return the weights [b, m]."""
         # The ONNX export drops an unused input, and serving passes both.
-        return self.weights + torch.zeros_like(torch.cat([query, numbers], dim=1)[:, :1])
+        return self.weights + torch.zeros_like(torch.cat([query, dense_features], dim=1)[:, :1])

@@ -56,9 +56,9 @@ class RewardModel(nn.Module):
 
     @torch.no_grad()
     def encode_state(self, request: Rows) -> Rows:
-        """Return an actor's inputs: the `query` embedding [b, width] and `numbers` [b, columns]."""
+        """Return an actor's inputs: the `query` embedding [b, width] and the `dense_features`."""
         query = self.satisfaction.query_encoder(convert_to_batch(request)["characters"])
-        return {"query": query.cpu().numpy(), "numbers": request["numbers"]}
+        return {"query": query.cpu().numpy(), "dense_features": request["dense_features"]}
 
     def to_bytes(self) -> bytes:
         """Return the parameters in the safetensors format."""

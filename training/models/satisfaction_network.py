@@ -53,7 +53,7 @@ class SatisfactionNetwork(nn.Module):
 
     def embed_request(self, request: Batch) -> Tensor:
         """Return the request embedding [b, REQUEST_WIDTH]."""
-        dense = self.dense_projection(self.standardizer(request["numbers"]))
+        dense = self.dense_projection(self.standardizer(request["dense_features"]))
         embedding = self.query_encoder(request["characters"]) + dense
         return torch.cat([embedding, self.interactions(embedding).relu()], dim=1)
 
@@ -62,7 +62,7 @@ class SatisfactionNetwork(nn.Module):
         embedding, scores = self.embed_request(request), request["scores"]
         calibrated = scores + self.calibration_layer(scores).tanh() @ self.calibration_weights
         score_weights = self.score_weight_head(embedding).view(len(scores), scores.shape[2], -1)
-        baselines = self.user_baseline_head(self.standardizer(request["numbers"]))
+        baselines = self.user_baseline_head(self.standardizer(request["dense_features"]))
         return baselines + self.request_baseline_head(embedding), calibrated @ score_weights
 
     def compute_position_effects(self) -> Tensor:

@@ -99,8 +99,8 @@ def decide_experiment_verdict(
         return "inconclusive", f"No clear effect of arm {arm}: {change}."
     if effect.difference.value * primary.direction < 0:
         return "worse", f"Arm {arm} is worse: {change}."
-    if suspects := assessment.list_guardrails("suspect"):
-        loss = describe_guardrail(assessment, suspects[0])
+    if suspect_metrics := assessment.list_guardrails("suspect"):
+        loss = describe_guardrail(assessment, suspect_metrics[0])
         return "inconclusive", f"Under arm {arm}, {change}, but {loss}."
     unproved = ", ".join(assessment.list_guardrails("unproved"))
     caveat = f" The guardrails of {unproved} are neither proved nor violated." if unproved else ""

@@ -47,7 +47,7 @@ def estimate_effects(
     day_count = len(control.current["assigned"])
     periods = [slice(*ends) for ends in pairwise([*period_starts, day_count])]
     denominators = np.array([arm.current[metric.denominator] for arm in arms])
-    weights, sizes = _weigh_periods(denominators.sum(axis=2), periods)
+    weights, sizes = _compute_period_weights(denominators.sum(axis=2), periods)
     bucket_counts = np.count_nonzero(denominators.cumsum(axis=1), axis=2)  # [arms, looks]
 
     outcomes, covariates = (
@@ -95,7 +95,7 @@ def estimate_effects(
     ]
 
 
-def _weigh_periods(
+def _compute_period_weights(
     daily_denominators: np.ndarray, periods: Sequence[slice]
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return inverse-variance weights [periods, looks] and effective sizes [arms, looks].

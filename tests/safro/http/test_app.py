@@ -146,7 +146,7 @@ def test_openapi_document_describes_responses(server):
     assert server.get_health()["objectives"] == list(OBJECTIVES)
 
 
-def test_token_guards_everything_but_health(directory):
+def test_token_is_required_except_for_health(directory):
     environment = os.environ | {"SAFRO_TOKEN": "correct"}
     with start_server("--lake", directory / "lake", env=environment) as server:
         for path, body in {"/v1/rank": REQUEST, "/metrics": None, "/openapi.json": None}.items():

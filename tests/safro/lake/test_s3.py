@@ -13,7 +13,7 @@ from tests.support.small_lake import publish_user, read_users
 pytestmark = pytest.mark.slow
 
 
-def test_a_lease_excludes_a_second_writer_until_it_expires(bucket, monkeypatch):
+def test_lease_excludes_second_writer_until_expiry(bucket, monkeypatch):
     monkeypatch.setattr(lease, "RENEWAL_S", 3600)
     monkeypatch.setattr(lease, "EXPIRY_S", 2)
     stalled, second, third = (lease.Lease(f"{bucket}/contested") for _ in range(3))
@@ -27,7 +27,7 @@ def test_a_lease_excludes_a_second_writer_until_it_expires(bucket, monkeypatch):
     third.release()
 
 
-def test_a_lease_recognises_its_own_write_after_a_lost_response(bucket, fault_proxy):
+def test_lease_is_acquired_after_lost_response(bucket, fault_proxy):
     holder, waiter = (lease.Lease(f"{bucket}/lost-response") for _ in range(2))
     assert holder.try_acquire(0)
     failures = iter([True])
@@ -42,7 +42,7 @@ def test_a_lease_recognises_its_own_write_after_a_lost_response(bucket, fault_pr
 
 
 @pytest.mark.parametrize("failing_path", ["manifest.json", "_delta_log"])
-def test_an_unavailable_store_exits_1(bucket, fault_proxy, cli_without_spark, failing_path):
+def test_unavailable_store_exits_1(bucket, fault_proxy, cli_without_spark, failing_path):
     lake = f"{bucket}/outage"
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("AWS_ENDPOINT_URL", f"http://{fault_proxy.upstream}")

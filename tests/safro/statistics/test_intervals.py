@@ -8,7 +8,7 @@ from safro.statistics.intervals import BUCKETS, Estimate
 
 
 @given(st.lists(st.integers(0, 1000), min_size=2, max_size=40).filter(lambda xs: len(set(xs)) > 1))
-def test_one_user_per_bucket_gives_students_interval(values):
+def test_one_user_per_bucket_gives_student_t_interval(values):
     actual = Estimate.from_ratio(np.array(values, float), np.ones(len(values))).compute_interval()
     expected = stats.ttest_1samp(values, 0).confidence_interval()
     assert (actual.low, actual.high) == pytest.approx(tuple(expected))

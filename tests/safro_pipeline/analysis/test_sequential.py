@@ -83,7 +83,7 @@ def test_cuped_narrows_the_interval():
     assert widths[0] < 0.7 * widths[1]
 
 
-def test_confidence_sequence_survives_daily_looks_where_fixed_horizon_fails():
+def test_confidence_sequence_bounds_error_rate_under_daily_looks():
     rng, alarms = np.random.default_rng(0), []
     for _ in range(200):
         arms = (create_arm({"value": rng.poisson(1, (40, 60))}) for _ in range(2))

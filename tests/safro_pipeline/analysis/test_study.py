@@ -81,7 +81,7 @@ def test_decide_study_verdict(prior_gain, all_gain, slope, expected):
     assert decide_study_verdict(*contributions, min_gain=0.001) == expected
 
 
-def test_second_test_does_not_turn_an_uncertain_gain_into_no_gain():
+def test_uncertain_gain_stays_inconclusive_after_second_test():
     uncertain = build_contribution(0.002, margin=0.003)
     assert decide_study_verdict(uncertain, build_contribution(0), 0.001) == "inconclusive"
 
@@ -119,7 +119,7 @@ def test_behaviours_equal_a_group_by_over_the_labels(churn_lake, churn_study):
 
 
 @pytest.mark.parametrize(("setting", "value"), [("quantile", 0.3), ("temperature", 2)])
-def test_sweep_equals_restating(cli, churn_lake, churn_study, tmp_path, setting, value):
+def test_sweep_equals_restated_labels(cli, churn_lake, churn_study, tmp_path, setting, value):
     lake = shutil.copytree(churn_lake, tmp_path / "lake")
     assert cli("label", "--lake", lake, "--restate", f"--set=labels.{setting}={value}").code == 0
     rows = pd.DataFrame(read_table(lake, "labels"))

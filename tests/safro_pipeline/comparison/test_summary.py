@@ -1,7 +1,7 @@
 import pytest
 
 from safro_pipeline.comparison.plots import write_plots
-from safro_pipeline.comparison.section import build_brief_section, build_comparison_section
+from safro_pipeline.comparison.section import build_comparison_overview, build_comparison_section
 from safro_pipeline.comparison.summary import ComparisonSummary, SeedResults
 from safro_pipeline.report.blocks import ReportTable
 from training.comparison.variants import VARIANTS
@@ -43,12 +43,12 @@ def test_differences_are_paired_by_seed():
         ([0.3, 0.5, 0.6], "within noise"),
     ],
 )
-def test_claim_needs_an_interval_that_excludes_zero(auro, expected):
+def test_claim_verdict_requires_interval_excluding_zero(auro, expected):
     (claim,) = create_results(paper=[0.5] * 3, auro=auro).evaluate_claims()
     assert claim.ruling == expected
 
 
-@pytest.mark.parametrize("build_section", [build_comparison_section, build_brief_section])
+@pytest.mark.parametrize("build_section", [build_comparison_section, build_comparison_overview])
 def test_sections_show_each_policys_guardrail_changes(build_section):
     section = build_section(create_summary(["production", "default"], limits={"click": 0.02}))
     rows = [row for block in section.blocks if isinstance(block, ReportTable) for row in block.rows]

@@ -76,7 +76,7 @@ def get_texts(browser, selector):
     return [element.text for element in browser.find_elements(By.CSS_SELECTOR, selector)]
 
 
-def test_a_trained_lake_leads_with_its_changes(show_report, browser, trained_lake):
+def test_report_of_trained_lake_starts_with_metric_changes(show_report, browser, trained_lake):
     show_report(trained_lake)
     evaluation = RunRegistry(trained_lake).find_newest_evaluated_run().evaluation
     assert get_texts(browser, "header td:first-child") == ["satisfaction", *evaluation.guardrails]
@@ -120,12 +120,12 @@ def test_model_that_was_rolled_back_is_red(show_report, browser, lake):
     assert get_texts(browser, "header.bad")
 
 
-def test_a_log_with_no_propensities_shows_no_estimate(show_report, lake):
+def test_report_omits_estimate_without_propensities(show_report, lake):
     rewrite_evaluation(lake, verdict="unverifiable", gain=None, test=None, overlap={}, estimates={})
     assert "Doubly robust" not in show_report(lake)
 
 
-def test_a_query_stays_text(show_report, browser, lake):
+def test_report_escapes_query_markup(show_report, browser, lake):
     side = {"weights": [0.25] * 4, "items": [MARKUP, "b"]}
     segment = {"kind": "query", "name": MARKUP, "searches": 9, "weights": [0.25] * 4, "gains": {}}
     ranking = {"query": MARKUP, "challenger": side, "incumbent": side}
@@ -146,13 +146,13 @@ def test_only_queries_that_many_users_typed_are_shown(show_report, trained_lake)
     assert users[shown].min() >= 5
 
 
-def test_it_fits_a_phone(show_report, browser, lake):
+def test_report_has_no_overflow_at_mobile_width(show_report, browser, lake):
     browser.set_window_size(500, 900)
     show_report(lake)
     assert browser.execute_script("return document.documentElement.scrollWidth <= innerWidth")
 
 
-def test_a_lake_with_labels_only(show_report, browser, tmp_path):
+def test_report_renders_lake_with_labels_only(show_report, browser, tmp_path):
     days = {THROUGH - timedelta(days=back): TYPICAL_DAY for back in (3, 1, 0)}
     Manifest(through=THROUGH, days=days).write(str(tmp_path))
     failure = {
@@ -174,11 +174,11 @@ def test_a_lake_with_labels_only(show_report, browser, tmp_path):
     assert "330 30 300 0.000 0.400 0.250 0.000" in text
 
 
-def test_a_lake_with_no_complete_day(show_report, tmp_path):
+def test_report_renders_lake_without_complete_day(show_report, tmp_path):
     Manifest(through=THROUGH).write(str(tmp_path))
     assert "No day is complete yet" in show_report(tmp_path)
 
 
-def test_no_lake_is_no_report(tmp_path):
+def test_report_exits_2_for_missing_lake(tmp_path):
     result = CliRunner().invoke(main, ["report", "--lake", str(tmp_path)])
     assert (result.exit_code, list(tmp_path.iterdir())) == (2, [])

@@ -142,7 +142,7 @@ def test_days_between_planned_looks_are_not_tested_by_the_fixed_horizon_interval
         (2000, 0.001, RolloutSettings(promote_retrained=False), 0),
     ],
 )
-def test_only_a_better_model_with_twice_the_data_gets_a_margin(
+def test_margin_requires_better_model_with_twice_the_data(
     search_count, predicted_gain, settings, expected
 ):
     promoted = SimpleNamespace(run_id="old", data=SimpleNamespace(searches={"train": 1000}))
@@ -157,7 +157,7 @@ def test_only_a_better_model_with_twice_the_data_gets_a_margin(
     assert (editor.state.canary, editor.state.canary_margin) == ("new", expected)
 
 
-def test_shares_through_a_rollout():
+def test_allocation_shares_at_each_rollout_stage():
     state = create_state(["old"], "new")
     ramped = decide_next_state(state, 3, canary=SMALL_GAIN)
     promoted = decide_next_state(ramped, 7, canary=GAIN)
@@ -179,12 +179,12 @@ def test_harm_in_the_holdback_rolls_back_and_ends_the_canary():
     assert decide_next_state(decided, 14, holdback={"active_days": -0.1}).allocation is None
 
 
-@pytest.mark.parametrize("obstacle", [{"compliance": 0.5}, {"is_check_failing": True}])
-def test_unreliable_evidence_aborts_but_never_advances(obstacle):
+@pytest.mark.parametrize("blocker", [{"compliance": 0.5}, {"is_check_failing": True}])
+def test_unreliable_evidence_aborts_but_never_advances(blocker):
     state = create_state(canary="new")
-    assert decide_next_state(state, 6, canary=GAIN, **obstacle) == state
-    assert decide_next_state(state, 7, canary=GAIN, **obstacle).promoted is None
-    assert decide_next_state(state, 1, canary={"guardrail": "violated"}, **obstacle).canary is None
+    assert decide_next_state(state, 6, canary=GAIN, **blocker) == state
+    assert decide_next_state(state, 7, canary=GAIN, **blocker).promoted is None
+    assert decide_next_state(state, 1, canary={"guardrail": "violated"}, **blocker).canary is None
 
 
 @pytest.mark.parametrize(("at_start", "at_decision"), [(MANUAL, AUTO), (AUTO, MANUAL)])
@@ -218,7 +218,7 @@ def test_holdback_is_drawn_for_format_1_and_again_every_60_days():
         (100, False, (None, "new")),
     ],
 )
-def test_only_a_canary_with_traffic_blocks_a_challenger(canary_requests, is_proved, expected):
+def test_canary_blocks_challenger_only_with_traffic(canary_requests, is_proved, expected):
     state = create_state(canary="new")
     days = [{state.allocation.allocation_id if canary_requests else None: 100}]
     manifest = create_manifest(*([] if canary_requests is None else days))
@@ -226,13 +226,13 @@ def test_only_a_canary_with_traffic_blocks_a_challenger(canary_requests, is_prov
     assert (state.promoted, state.canary) == expected
 
 
-def test_after_an_automatic_rollback_a_proved_challenger_is_only_a_canary():
+def test_proved_challenger_starts_as_canary_after_automatic_rollback():
     state = decide_next_state(create_state(["bad"]), 7, holdback={"guardrail": "violated"})
     admit_challenger(StateEditor(state, get_day(7), AUTO), create_manifest(), "next", True)
     assert (state.promoted, state.canary) == (None, "next")
 
 
-def test_days_follow_the_logged_ids():
+def test_allocation_days_are_read_from_logged_ids():
     state = decide_next_state(create_state(canary="new"), 3, canary=SMALL_GAIN)
     first, second = (change.allocation.allocation_id for change in state.changes)
     manifest = create_manifest(

@@ -60,7 +60,9 @@ def test_the_ranker_agrees_with_the_torch_policy_on_logged_requests(trained_lake
     network, _ = fit_policy(context, load_reward_model(lake, run, context))
     block = next(context.examples.read_blocks("test", 500))
     request = context.encode_request(block, context.fusion.compute_terms(block.scores))
-    expected = network(*(torch.from_numpy(request[name]) for name in ("characters", "numbers")))
+    expected = network(
+        *(torch.from_numpy(request[name]) for name in ("characters", "dense_features"))
+    )
     histories = [dict(zip(HISTORY_FEATURES, row, strict=True)) for row in block.history]
     served = Ranker.load(trained_lake).rank_batch(
         block.query, block.scores, block.contexts, histories

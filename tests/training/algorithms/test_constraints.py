@@ -53,7 +53,7 @@ def test_default_limits_hold_and_satisfaction_still_rises(train_bundle):
 @pytest.mark.parametrize(
     "sections", [{"guardrails": {"max_loss": 1}}, {"training": {"constrained": False}}]
 )
-def test_without_guardrails_the_policy_gives_up_feedback(train_bundle, sections):
+def test_unconstrained_policy_loses_feedback(train_bundle, sections):
     satisfaction, clicks, revenue = compute_true_changes(train_bundle(**sections))
     assert satisfaction > 0.1
     assert max(clicks, revenue) < -0.05
@@ -72,7 +72,7 @@ def test_other_methods_meet_the_limits(train_bundle, method):
     assert compute_true_changes(bundle)[1:].min() > -0.02 - TOLERANCE
 
 
-def test_favouring_revenue_raises_it(tmp_path, trade_off_model):
+def test_revenue_weight_raises_revenue(tmp_path, trade_off_model):
     write_examples(tmp_path, TradeOffProblem(), 10_000)
     reward = {"engagement_objectives": ["revenue"], "engagement_weight": 16}
     context = create_context(tmp_path, TradeOffProblem(), reward=reward, training=QUICK)

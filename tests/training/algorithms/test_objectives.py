@@ -30,7 +30,7 @@ def test_seven_equal_float32_rewards_have_an_advantage_of_exactly_zero():
 
 
 @given(st.floats(-3, 3, width=32), st.integers(1, 9), st.integers(2, 64))
-def test_a_constant_batch_has_no_advantage(reward, groups, size):
+def test_constant_rewards_have_zero_advantage(reward, groups, size):
     assert not compute_advantages(torch.full((groups, size), reward), batch_term=True).any()
 
 
@@ -43,7 +43,7 @@ def test_traf_mixes_each_objectives_logits_with_those_of_related_ones():
         np.testing.assert_allclose(adjusted, g[i] * z[i] + mixed, atol=1e-5)
 
 
-def test_the_expectation_has_the_exact_gradient():
+def test_expected_reward_loss_has_exact_gradient():
     logits, rewards = torch.tensor([[0.5, 0, -1]], requires_grad=True), torch.tensor([[1.0, 3, 2]])
     settings = TrainingSettings(entropy=0)
     (loss,) = compute_expectation_losses(lambda: logits.log_softmax(1), rewards, settings)
@@ -53,7 +53,7 @@ def test_the_expectation_has_the_exact_gradient():
 
 
 @pytest.mark.parametrize(("logit_shift", "has_gradient"), [(0.1, True), (2.0, False)])
-def test_the_ratio_is_clipped_once_the_policy_has_moved_far(logit_shift, has_gradient):
+def test_probability_ratio_is_clipped_outside_clip_range(logit_shift, has_gradient):
     torch.manual_seed(0)
     logits = torch.zeros(1, 2, requires_grad=True)
     settings = TrainingSettings(method="grpo", entropy=0)

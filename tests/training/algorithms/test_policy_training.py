@@ -83,7 +83,7 @@ def test_link_searches_pairs_each_search_with_the_same_users_next():
             "ts": np.array([5, 7, 6, 8]),
             "gap_s": np.array([np.nan, 86_400, 60, np.nan]),
             "query": states,
-            "numbers": states,
+            "dense_features": states,
         }
     )
     assert rows["query"].ravel().tolist() == [10, 11, 12, 20]

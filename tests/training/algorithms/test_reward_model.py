@@ -43,7 +43,7 @@ def test_prediction_is_higher_with_the_better_candidate_first(intent_context, in
     assert (best_first > worst_first).all()
 
 
-def test_predicted_amounts_keep_their_size(trade_off_context, trade_off_model):
+def test_predicted_amounts_match_observed_scale(trade_off_context, trade_off_model):
     block, request, lists = read_test_block(trade_off_context)
     shown = gather_by_ranking(block.scores, lists)[:, 0]
     expected = np.stack(TradeOffProblem().compute_expected_feedback(shown), axis=2).sum(axis=1)
@@ -57,7 +57,7 @@ def test_predicted_amounts_keep_their_size(trade_off_context, trade_off_model):
     assert (members.std(axis=0) > 0).all()
 
 
-def test_one_extreme_order_does_not_change_which_lists_earn_more(tmp_path):
+def test_revenue_outlier_preserves_order_of_predictions(tmp_path):
     def add_outlier(columns):
         columns["feedback"][0, columns["positions"][0] == 1, 2] = 1e9
         columns["scores"][0, :, 2] = 0.1

@@ -13,7 +13,9 @@ def build_table(context, model):
 
 
 def compute_rewards(terms, **settings):
-    rows = {name: np.array([row], np.float32) for name, row in {**terms, "numbers": [0]}.items()}
+    rows = {
+        name: np.array([row], np.float32) for name, row in {**terms, "dense_features": [0]}.items()
+    }
     reward_function = RewardFunction(RunSettings(reward=settings), DiskCachedDataset([rows]))
     return reward_function(convert_to_batch(rows))[0].cpu().numpy()
 

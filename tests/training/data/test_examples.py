@@ -54,7 +54,7 @@ def test_read_blocks_yields_every_row_once_in_an_order_that_file_names_do_not_af
     assert list(examples.read_blocks("test")) == []
 
 
-def test_a_limit_samples_each_day_in_proportion(examples):
+def test_limit_samples_each_day_in_proportion(examples):
     days = Counter(read_column(examples.read_blocks("train", 600), "day"))
     assert days == {day: count // 10 for day, count in ROW_COUNTS.items()}
 
@@ -69,7 +69,7 @@ def test_processes_get_disjoint_rows(examples):
     )
 
 
-def test_a_weighted_sample_keeps_all_explored_rows_and_estimates_totals(examples):
+def test_weighted_sample_keeps_explored_rows_and_estimates_totals(examples):
     blocks = list(examples.read_weighted_sample("train", 1500))
     weights, propensities = (
         np.array(read_column(blocks, n)) for n in ("sample_weight", "propensity")
@@ -83,7 +83,7 @@ def test_list_days_gives_the_days_of_the_training_examples(examples):
     assert examples.list_days() == sorted(set(read_column(examples.read_blocks("train"), "day")))
 
 
-def test_a_missing_file_is_a_lake_error(tmp_path):
+def test_missing_file_raises_lake_error(tmp_path):
     examples = create_examples(tmp_path)
     next(Path(tmp_path).rglob("safro-*.parquet")).unlink()
     with pytest.raises(LakeStateError):

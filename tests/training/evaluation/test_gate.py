@@ -58,7 +58,7 @@ def test_gain_claimed_by_biased_outcome_model_is_rejected():
     assert sum(result.verdict == "better" for result in results) <= 3
 
 
-def test_stricter_level_withholds_small_gain():
+def test_small_gain_is_not_promoted_at_stricter_level():
     samples = create_samples(0.045)
     verdicts = [run_gate(samples, level).satisfaction.verdict for level in (0.02, 1e-9)]
     assert verdicts == ["better", "inconclusive"]

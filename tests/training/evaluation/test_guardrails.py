@@ -18,7 +18,7 @@ def estimate_change(samples, predicted_change=0.0):
 
 
 @pytest.mark.parametrize(("order_rate", "order_sigma"), [(0.5, 0.3), (0.1, 1.5)])
-def test_bound_rarely_excludes_true_loss_that_model_denies(order_rate, order_sigma):
+def test_lower_bound_covers_true_loss_with_biased_model(order_rate, order_sigma):
     options = {"order_rate": order_rate, "order_sigma": order_sigma, "claimed_revenue_change": 0}
     logs = (create_samples(0, -0.1, seed, searches=2000, **options) for seed in range(1000))
     changes = [estimate_change(log) for log in logs]
@@ -41,7 +41,7 @@ def test_estimate_lies_in_its_interval_for_any_prediction(true_change, predicted
     assert interval.low < lower_bound
 
 
-def test_one_huge_order_does_not_hide_a_loss():
+def test_loss_is_detected_despite_revenue_outlier():
     samples = create_samples(0, -0.3, claimed_revenue_change=0)
     row = samples.importance[:, 0, 0].argmax()
     samples.observed[row, FIRST_METRIC] += 1e6

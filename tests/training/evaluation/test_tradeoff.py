@@ -35,7 +35,7 @@ def test_gain_at_each_limit_matches_closed_form():
 
 
 @pytest.mark.parametrize(("smallest_gain", "is_as_good"), [(0.1, True), (-0.1, False)])
-def test_fixed_vector_is_as_good_only_if_requests_agree(smallest_gain, is_as_good):
+def test_fixed_vector_matches_policy_only_for_homogeneous_requests(smallest_gain, is_as_good):
     table = create_table(np.linspace(smallest_gain, 0.2, 100), click_loss=0)
     fixed = find_best_fixed_vector(table, table, create_guardrails(0.02), ACTIONS)
     assert (fixed.weights, fixed.is_as_good) == ([0, 1], is_as_good)

@@ -33,15 +33,15 @@ class ContinuousActor(nn.Module):
         self.encoder = StateEncoder(context.profile, query_width)
         self.direction_head = nn.Linear(HIDDEN_WIDTH, self.actions.shape[1])
 
-    def propose_weights(self, query: Tensor, numbers: Tensor) -> tuple[Tensor, Tensor]:
+    def propose_weights(self, query: Tensor, dense_features: Tensor) -> tuple[Tensor, Tensor]:
         """Return the weights [b, m], and a penalty that keeps the softmax from saturating."""
-        direction = self.direction_head(self.encoder(query, numbers))
+        direction = self.direction_head(self.encoder(query, dense_features))
         mixture = (direction @ _normalize_weights(self.actions).T).softmax(dim=1)
         return mixture @ self.actions, _SATURATION_PENALTY * direction.square().mean()
 
-    def forward(self, query: Tensor, numbers: Tensor) -> Tensor:
+    def forward(self, query: Tensor, dense_features: Tensor) -> Tensor:
         """Return the weights [b, m]."""
-        return self.propose_weights(query, numbers)[0]
+        return self.propose_weights(query, dense_features)[0]
 
 
 class Critic(nn.Module):
@@ -56,9 +56,11 @@ class Critic(nn.Module):
             nn.Linear(HIDDEN_WIDTH, 1),
         )
 
-    def forward(self, query: Tensor, numbers: Tensor, weights: Tensor) -> Tensor:
+    def forward(self, query: Tensor, dense_features: Tensor, weights: Tensor) -> Tensor:
         """Return the value [b] of each request under `weights` [b, m]."""
-        inputs = torch.cat([self.encoder(query, numbers), _normalize_weights(weights)], dim=1)
+        inputs = torch.cat(
+            [self.encoder(query, dense_features), _normalize_weights(weights)], dim=1
+        )
         return self.head(inputs)[:, 0]
 
 
@@ -83,7 +85,9 @@ def train_agent(
     update_average = get_ema_multi_avg_fn(_TARGET_DECAY)
 
     def compute_losses(batch: Batch) -> Iterator[Tensor]:
-        yield agent.compute_loss(batch | {"numbers": dropout(batch["numbers"])}, target)
+        yield agent.compute_loss(
+            batch | {"dense_features": dropout(batch["dense_features"])}, target
+        )
         update_average(target_parameters, parameters, None)
 
     groups = [AdamGroup(parameters, settings.learning_rate)]

@@ -30,14 +30,16 @@ class StateAbstractionActor(nn.Module):
         self.abstraction = nn.Linear(HIDDEN_WIDTH, _ABSTRACTION_WIDTH)
         self.continuous_actor = ContinuousActor(context, QUERY_WIDTH + _ABSTRACTION_WIDTH)
 
-    def embed_state(self, query: Tensor, numbers: Tensor) -> Tensor:
-        return self.abstraction(self.encoder(query, numbers))
+    def embed_state(self, query: Tensor, dense_features: Tensor) -> Tensor:
+        return self.abstraction(self.encoder(query, dense_features))
 
-    def build_state(self, query: Tensor, numbers: Tensor) -> tuple[Tensor, Tensor]:
-        return torch.cat([query, self.embed_state(query, numbers).detach()], dim=1), numbers
+    def build_state(self, query: Tensor, dense_features: Tensor) -> tuple[Tensor, Tensor]:
+        return torch.cat(
+            [query, self.embed_state(query, dense_features).detach()], dim=1
+        ), dense_features
 
-    def forward(self, query: Tensor, numbers: Tensor) -> Tensor:
-        return self.continuous_actor(*self.build_state(query, numbers))
+    def forward(self, query: Tensor, dense_features: Tensor) -> Tensor:
+        return self.continuous_actor(*self.build_state(query, dense_features))
 
 
 class Auro(Agent):
@@ -49,13 +51,13 @@ class Auro(Agent):
         width = QUERY_WIDTH + _ABSTRACTION_WIDTH
         self.critics = nn.ModuleList([Critic(context, width), Critic(context, width)])
 
-    def compute_values(self, query: Tensor, numbers: Tensor, weights: Tensor) -> Tensor:
+    def compute_values(self, query: Tensor, dense_features: Tensor, weights: Tensor) -> Tensor:
         """Return both critics' values [2, b]. They differ where the log has little data."""
-        return torch.stack([critic(query, numbers, weights) for critic in self.critics])
+        return torch.stack([critic(query, dense_features, weights) for critic in self.critics])
 
     def compute_loss(self, batch: Batch, target: Self) -> Tensor:
-        state = target.actor.build_state(batch["query"], batch["numbers"])
-        next_state = target.actor.build_state(batch["next_query"], batch["next_numbers"])
+        state = target.actor.build_state(batch["query"], batch["dense_features"])
+        next_state = target.actor.build_state(batch["next_query"], batch["next_dense_features"])
         ends_visit = batch["ends_visit"]
         next_value = target.compute_values(
             *next_state, target.actor.continuous_actor(*next_state)
@@ -76,7 +78,7 @@ class Auro(Agent):
 
         # The distance between two state embeddings is fitted to their values' difference.
         state_embedding, detached_value = (
-            self.actor.embed_state(batch["query"], batch["numbers"]),
+            self.actor.embed_state(batch["query"], batch["dense_features"]),
             value.detach(),
         )
         distance = (state_embedding - state_embedding.roll(1, dims=0)).norm(dim=1)

@@ -25,8 +25,8 @@ class Ddpg(Agent):
 
     def compute_loss(self, batch: Batch, target: Self) -> Tensor:
         state, next_state = (
-            (batch["query"], batch["numbers"]),
-            (batch["next_query"], batch["next_numbers"]),
+            (batch["query"], batch["dense_features"]),
+            (batch["next_query"], batch["next_dense_features"]),
         )
         next_value = target.critic(*next_state, target.actor(*next_state))
         td_target = standardize_rewards(batch["engagement"]) + DISCOUNT * next_value

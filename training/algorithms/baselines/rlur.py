@@ -41,8 +41,8 @@ class Rlur(Agent):
 
     def compute_loss(self, batch: Batch, target: Self) -> Tensor:
         state, next_state = (
-            (batch["query"], batch["numbers"]),
-            (batch["next_query"], batch["next_numbers"]),
+            (batch["query"], batch["dense_features"]),
+            (batch["next_query"], batch["next_dense_features"]),
         )
         logged, ends_visit, next_weights = (
             batch["weights"],
@@ -83,7 +83,9 @@ class Rlur(Agent):
             _SHORT_RETURN_QUANTILE
         )
         short_return_days = short_return_days.nan_to_num(1.0)  # no visit ended in this batch
-        logits = self.short_return_head(self.user_encoder(batch["query"], batch["numbers"]))[:, 0]
+        logits = self.short_return_head(self.user_encoder(batch["query"], batch["dense_features"]))[
+            :, 0
+        ]
         loss = F.binary_cross_entropy_with_logits(
             logits, (days < short_return_days).float(), ends_visit.float()
         )

@@ -34,7 +34,7 @@ def link_searches(rows: Rows) -> Rows:
     next_indices = np.arange(len(user)) + np.append(user[1:] == user[:-1], False)
     return rows | {
         "next_query": rows["query"][next_indices],
-        "next_numbers": rows["numbers"][next_indices],
+        "next_dense_features": rows["dense_features"][next_indices],
         "ends_visit": ~(gap_s <= _VISIT_GAP_S),
         "return_days": np.fmin(gap_s / _DAY_S, _MAX_RETURN_DAYS).astype(np.float32),
     }
