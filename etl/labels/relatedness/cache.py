@@ -6,9 +6,10 @@ from http import HTTPStatus
 from pathlib import Path
 
 import numpy as np
-from huggingface_hub import cached_assets_path
+from huggingface_hub import cached_assets_path, constants
 
 from etl.labels.relatedness.settings import DEFAULT_MODEL
+from safro.digest import digest_values
 from safro.errors import DownloadError, SettingsError
 from safro.lake import storage
 
@@ -16,6 +17,8 @@ from safro.lake import storage
 DISTILLATION_VERSION = "1"
 MODEL_FILES = ("config.json", "tokenizer.json", "model.safetensors")
 
+# poll(2) takes its timeout as 32-bit milliseconds, so one of over 24 days raises OverflowError.
+_MAX_TIMEOUT_S = 86_400
 _PINNED_REVISIONS = {DEFAULT_MODEL: "e8f8c211226b894fcb81acc59f3b34ba3efd5f42"}
 _ALTERNATIVES = (
     f"Set labels.model to a directory that holds {', '.join(MODEL_FILES)}, "
@@ -32,8 +35,7 @@ def prepare_vectors(model: str) -> tuple[Path, str]:
             raise SettingsError(f"labels.model: {directory} lacks {missing[0]}. {_ALTERNATIVES}")
         stats = [(directory / name).stat() for name in MODEL_FILES]  # distil again after a change
         identity[1:] = [str(directory), [(stat.st_size, stat.st_mtime_ns) for stat in stats]]
-    cache_key = hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
-    path = cached_assets_path("safro") / f"vectors-{cache_key}.npz"
+    path = cached_assets_path("safro") / f"vectors-{digest_values(*identity)}.npz"
     if not path.exists():
         source = directory if directory.is_dir() else _download_model(model)
         storage.write_bytes(str(path), _build_vectors_file(source))
@@ -44,6 +46,9 @@ def prepare_vectors(model: str) -> tuple[Path, str]:
 def _download_model(model: str) -> Path:
     from huggingface_hub import hf_hub_download
 
+    # The environment sets these, and they take precedence over the arguments of hf_hub_download.
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _MAX_TIMEOUT_S)
+    constants.HF_HUB_DOWNLOAD_TIMEOUT = min(constants.HF_HUB_DOWNLOAD_TIMEOUT, _MAX_TIMEOUT_S)
     name, _, revision = model.partition("@")
     revision = revision or _PINNED_REVISIONS.get(name, "main")
     try:

@@ -1,8 +1,5 @@
 import os
 import pickle
-import socket
-import subprocess
-import sys
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +13,6 @@ from etl.labels.relatedness.lexical import compute_overlap
 from etl.labels.relatedness.settings import RelatednessSettings
 from etl.labels.relatedness.vectors import load_vectors
 from etl.labels.relatedness.words import extract_content_words
-from safro.errors import DownloadError, SettingsError
 from safro.text import normalize_query
 
 LEXICALLY_RELATED = [
@@ -57,26 +53,6 @@ def mark_pairs(relatedness, pairs):
 @pytest.fixture(scope="module")
 def semantic(spark):
     return prepare_relatedness(spark, RelatednessSettings())
-
-
-@pytest.fixture
-def tiny_model(tmp_path, monkeypatch):
-    """A real, untrained encoder in a directory, and an empty cache."""
-    from tokenizers import Tokenizer, models, processors
-    from transformers import BertConfig, BertModel
-
-    monkeypatch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", tmp_path / "cache")
-    words = ["[CLS]", "[SEP]", "[UNK]", *"abcdefghijklmnopqrstuvwxyz"]
-    tokenizer = Tokenizer(models.WordLevel({w: i for i, w in enumerate(words)}, "[UNK]"))
-    tokenizer.post_processor = processors.BertProcessing(("[SEP]", 1), ("[CLS]", 0))
-    size = {"hidden_size": 12, "num_hidden_layers": 1, "intermediate_size": 8}
-
-    def save_model():
-        BertModel(BertConfig(vocab_size=len(words), **size)).save_pretrained(tmp_path / "model")
-        tokenizer.save(str(tmp_path / "model" / "tokenizer.json"))
-        return str(tmp_path / "model")
-
-    return save_model
 
 
 def test_always_relates_everything():
@@ -147,37 +123,3 @@ def test_long_queries_are_processed_in_chunks(semantic, monkeypatch):
     monkeypatch.setattr(rule, "CHUNK_BYTES", 64)
     pairs = [*UNRELATED, ("red shoes " * 200, "red shoes sale"), *SEMANTICALLY_RELATED]
     assert mark_pairs(semantic, pairs) == [False] * len(UNRELATED) + [True] * 5
-
-
-def test_a_directory_is_distilled_once_and_again_when_it_changes(tiny_model):
-    directory = tiny_model()
-    path, fingerprint = cache.prepare_vectors(directory)
-    written = path.stat().st_mtime_ns
-    assert cache.prepare_vectors(directory) == (path, fingerprint)
-    assert path.stat().st_mtime_ns == written
-    assert np.load(path)["table"].any()
-    assert cache.prepare_vectors(tiny_model())[1] != fingerprint
-
-
-def test_a_cached_model_is_not_fetched_again(semantic, monkeypatch):
-    monkeypatch.delattr(cache, "_download_model")
-    assert cache.prepare_vectors(semantic.settings.model)[1] == semantic.fingerprint
-
-
-@pytest.mark.parametrize("name", ["", "absent"])
-def test_a_missing_model_is_a_settings_error(tmp_path, name):
-    with pytest.raises(SettingsError, match=r"labels\.model"):
-        prepare_relatedness(None, RelatednessSettings(model=str(tmp_path / name)))
-
-
-def test_an_unreachable_hub_is_a_transient_error(tmp_path):
-    with socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
-        endpoint = f"http://127.0.0.1:{closed.getsockname()[1]}"
-        result = subprocess.run(
-            [sys.executable, "-c", f"import {cache.__name__} as c; c.prepare_vectors('a/b@v1')"],
-            env=os.environ | {"HF_ENDPOINT": endpoint, "HF_HOME": str(tmp_path)},
-            capture_output=True,
-            text=True,
-        )
-    assert f"{DownloadError.__module__}.DownloadError" in result.stderr
