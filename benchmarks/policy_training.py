@@ -21,7 +21,6 @@ from safro_cli.simulator.world import World
 from safro_pipeline.steps.examples import publish_examples
 from safro_pipeline.steps.runs import create_training_context
 from training.algorithms import objectives
-from training.algorithms.adam import AdamGroup
 from training.algorithms.constraints import ChangeEstimator
 from training.algorithms.fitting import fit_parameters, seed_generators
 from training.algorithms.policy_training import fit_policy
@@ -118,9 +117,9 @@ def train_without_table(context: TrainingContext, model: RewardModel) -> PolicyN
             compute_log_probabilities, log_probabilities, actions, rewards, settings
         )
 
-    groups = [AdamGroup(actor.parameters(), settings.learning_rate)]
+    optimizer = torch.optim.Adam(actor.parameters(), settings.learning_rate, fused=True)
     dataset = DiskCachedDataset(parts)
-    fit_parameters(groups, compute_losses, dict, dataset, settings.policy_epochs, rng)
+    fit_parameters(optimizer, compute_losses, dict, dataset, settings.policy_epochs, rng)
     return PolicyNetwork(model.satisfaction.query_encoder, actor).eval()
 
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 from torch import Tensor
+from torch.optim import Adam
 
 from training.algorithms import objectives
-from training.algorithms.adam import AdamGroup
 from training.algorithms.constraints import Constraints, LagrangeMultipliers
 from training.algorithms.fitting import Curve, compute_mean, fit_parameters, seed_generators
 from training.algorithms.reward_table import RewardFunction, RewardTables
@@ -74,9 +74,9 @@ def train_discrete_actor(
         reward, entropy = compute_mean(tables.validation, compute_metrics).tolist()
         return {"validation_reward": reward, "entropy": entropy}
 
-    groups = [AdamGroup(actor.parameters(), settings.learning_rate)]
+    optimizer = Adam(actor.parameters(), settings.learning_rate, fused=True)
     curve = fit_parameters(
-        groups, compute_losses, end_epoch, tables.train, settings.policy_epochs, rng
+        optimizer, compute_losses, end_epoch, tables.train, settings.policy_epochs, rng
     )
     constraints.enforce_limits(actor)
     return actor, curve

@@ -6,9 +6,10 @@ from itertools import islice
 import numpy as np
 import torch
 from torch import Tensor
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LambdaLR
 
 from training import distributed
-from training.algorithms.adam import AdamGroup
 from training.data.disk_cache import Batch, DiskCachedDataset
 from training.distributed import DEVICE
 from training.progress import track_loop
@@ -28,14 +29,14 @@ def seed_generators(seed: int) -> np.random.Generator:
 
 
 def fit_parameters(
-    groups: list[AdamGroup],
+    optimizer: Optimizer,
     compute_losses: Callable[[Batch], Iterable[Tensor]],
     end_epoch: Callable[[], dict[str, float]],
     dataset: DiskCachedDataset,
     epoch_count: int,
     rng: np.random.Generator,
 ) -> Curve:
-    """Take an Adam step for each loss of each batch, and return the metrics of every epoch.
+    """Take a step for each loss of each batch, and return the metrics of every epoch.
 
     `end_epoch` returns the validation metrics. The learning rate decays to 0 over the second
     half of training. Under torchrun every process takes the same number of steps, cycling over
@@ -44,18 +45,20 @@ def fit_parameters(
     row_count = count_rows(dataset)
     batch_size = int(np.clip(row_count // _MIN_STEPS_PER_EPOCH, *_BATCH_SIZE_RANGE))
     step_count = -(-min(row_count, MAX_EPOCH_ROWS) // (batch_size * distributed.get_world_size()))
-    parameters = [parameter for group in groups for parameter in group.parameters]
+    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
     batches, curve = _cycle_batches(dataset, batch_size, rng), []
     with track_loop(step_count * epoch_count, "batches") as progress:
+        scheduler = LambdaLR(optimizer, lambda step: min(1, 2 * (1 - step / progress.total)))
         for epoch in range(1, epoch_count + 1):
             losses = []
             for batch in islice(batches, step_count):
                 for loss in compute_losses(batch):
                     loss.backward()
                     distributed.all_reduce_gradients(parameters, dataset.row_count / row_count)
-                    for group in groups:
-                        group.apply_gradients(min(1, 2 * (1 - progress.done / progress.total)))
+                    optimizer.step()
+                    optimizer.zero_grad()
                     losses.append(loss.item())
+                scheduler.step()
                 progress.done += 1
             curve.append({"epoch": epoch, "train_loss": float(np.mean(losses)), **end_epoch()})
     return curve

@@ -8,8 +8,8 @@ import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor
+from torch.optim import Adam
 
-from training.algorithms.adam import AdamGroup
 from training.algorithms.fitting import (
     MAX_EPOCH_ROWS,
     Curve,
@@ -33,7 +33,7 @@ _LEARNING_RATE = 0.01
 _FEEDBACK_ROWS = 250_000  # the feedback network converges after reading this many
 _EMBEDDED_ROWS = 2000  # at a time
 # A large epsilon keeps Adam from giving a rare n-gram as long a step as a frequent one.
-_NGRAM_OPTIONS = {"learning_rate": 0.03, "epsilon": 1e-3}
+_NGRAM_OPTIONS = {"lr": 0.03, "eps": 1e-3}
 
 # The renamed components of a format 1 parameter name.
 _FORMAT_1_NAMES = {
@@ -108,7 +108,9 @@ def _train_model(
         return weighted + network.compute_penalty(search_count)
 
     curve = fit_parameters(
-        [AdamGroup(others, _LEARNING_RATE), AdamGroup([ngrams], **_NGRAM_OPTIONS)],
+        Adam(
+            [{"params": others}, {"params": ngrams, **_NGRAM_OPTIONS}], _LEARNING_RATE, fused=True
+        ),
         lambda batch: [compute_loss(batch)],
         lambda: {"validation_loss": compute_mean(validation, network.compute_losses).item()},
         dataset,
@@ -157,7 +159,7 @@ def _fit_feedback_network(
     network.size_units.copy_((log_amounts / rates.clamp(min=1e-12)).exp())
     epoch_count = -(-_FEEDBACK_ROWS // min(search_count, MAX_EPOCH_ROWS))
     fit_parameters(
-        [AdamGroup(network.parameters(), _LEARNING_RATE)],
+        Adam(network.parameters(), _LEARNING_RATE, fused=True),
         lambda batch: [network.compute_loss(batch) + network.compute_penalty(search_count)],
         dict,
         dataset,

@@ -62,8 +62,10 @@ class DiscreteActor(nn.Module):
         state = self.encoder(query, dense_features)
         step_logits = self.heads(state).view(-1, self._objective_count, sum(self._head_widths))
         if self._has_traf:
-            step_logits, vectors, gates = step_logits.split(self._head_widths, dim=-1)
-            step_logits = apply_traf(step_logits, vectors, gates.sigmoid())
+            # Sliced, because ONNX cannot convert the operator of `split` to opset 17.
+            count = self._head_widths[0]
+            vectors, gates = step_logits[..., count:-1], step_logits[..., -1:].sigmoid()
+            step_logits = apply_traf(step_logits[..., :count], vectors, gates)
         logits = step_logits.flatten(1) @ self.step_membership
         if self.production_head is not None:
             logits = torch.cat([logits, self.production_head(state)], dim=1)
@@ -112,5 +114,4 @@ class FixedActor(nn.Module):
 
     def forward(self, query: Tensor, dense_features: Tensor) -> Tensor:
         """Return the weights [b, m]."""
-        # The ONNX export drops an unused input, and serving passes both.
-        return self.weights + torch.zeros_like(torch.cat([query, dense_features], dim=1)[:, :1])
+        return self.weights.repeat(query.shape[0], 1)

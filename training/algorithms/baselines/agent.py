@@ -7,9 +7,9 @@ from typing import Self
 
 import torch
 from torch import Tensor, nn
+from torch.optim import Adam
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-from training.algorithms.adam import AdamGroup
 from training.algorithms.fitting import Curve, fit_parameters, seed_generators
 from training.context import TrainingContext
 from training.data.disk_cache import Batch, DiskCachedDataset
@@ -90,8 +90,8 @@ def train_agent(
         )
         update_average(target_parameters, parameters, None)
 
-    groups = [AdamGroup(parameters, settings.learning_rate)]
-    curve = fit_parameters(groups, compute_losses, dict, buffer, settings.policy_epochs, rng)
+    optimizer = Adam(parameters, settings.learning_rate, fused=True)
+    curve = fit_parameters(optimizer, compute_losses, dict, buffer, settings.policy_epochs, rng)
     return agent.actor, curve
 
 
