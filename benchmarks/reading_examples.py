@@ -1,4 +1,4 @@
-"""Examples into torch: SaFRO's reader against Petastorm's `DataLoader` on plain list columns."""
+"""`create_data_loader` against Petastorm's `DataLoader` on plain list columns."""
 
 import sys
 import tempfile
@@ -10,17 +10,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
-from pyarrow.fs import LocalFileSystem
 
+import training
 from benchmarks.simulated_lake import create_labelled_lake
 from etl.tables.lake import Lake
+from safro.lake.delta_files import DataFile
 from safro_pipeline.steps.examples import publish_examples
-from training.data.examples import Examples
-from training.data.petastorm_adapter import create_batch_reader, list_row_groups
+from training.data.example_file import ExampleFile
+from training.data.petastorm_adapter import make_batch_reader
 
-# `DataLoader` rejects text, so it gets only these. SaFRO's reader also decodes the text columns.
+# `DataLoader` gets only these. SaFRO's loader also yields the other numeric columns.
 COLUMNS = ("scores", "feedback", "positions", "history", "weights", "propensity", "satisfaction")
-ROUND_COUNT = 5
+BATCH_SIZE, ROUND_COUNT = 512, 5
 
 Batches = Iterator[dict[str, torch.Tensor]]
 
@@ -29,12 +30,12 @@ def main(location: str | None = None) -> None:
     lake = Lake(location or create_labelled_lake(100_000))
     with lake.open_writer() as writer:
         publish_examples(writer, {})
-    examples = Examples(lake.location, lake.read_manifest().tables["examples"])
-    row_count = examples.count_searches("train")
+    loader = training.create_data_loader(lake.location, batch_size=BATCH_SIZE, shuffle=False)
+    row_count = sum(len(batch["mask"]) for batch in loader)
     with tempfile.TemporaryDirectory() as directory:
         path = str(Path(directory, "plain.parquet"))
-        _write_plain_file(list(_read_blocks(examples)), path)
-        readers = (lambda: _read_blocks(examples), lambda: _read_data_loader(path, row_count))
+        _write_plain_file(list(loader), path)
+        readers = (lambda: iter(loader), lambda: _read_data_loader(path, row_count))
         for name in COLUMNS:
             np.testing.assert_array_equal(
                 *(torch.cat([batch[name].flatten() for batch in read()]) for read in readers)
@@ -47,16 +48,13 @@ def main(location: str | None = None) -> None:
     )
 
 
-def _read_blocks(examples: Examples) -> Batches:
-    for block in examples.read_blocks("train"):
-        yield {name: torch.from_numpy(getattr(block, name)) for name in COLUMNS}
-
-
 def _read_data_loader(path: str, row_count: int) -> Batches:
-    reader = create_batch_reader(list_row_groups(LocalFileSystem(), {path: row_count}))
+    files = [ExampleFile(DataFile(path, {}, row_count, 0), row_count)]
+    options = {"schema_fields": COLUMNS, "workers_count": 1, "shuffle_row_groups": False}
+    reader = make_batch_reader(files, **options)
     from petastorm.pytorch import DataLoader  # the adapter must import Petastorm first
 
-    with DataLoader(reader, batch_size=512) as loader:
+    with DataLoader(reader, batch_size=BATCH_SIZE) as loader:
         yield from loader
 
 

@@ -11,7 +11,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from safro.errors import InsufficientDataError
 from safro.features import Features
 from safro.fusion import Fusion, argsort_keys, compute_sort_key_table, rank_candidates
 from training import distributed
@@ -75,13 +74,12 @@ class TrainingContext:
 
     def read_training_blocks(self, limit: int | None = None) -> Iterator[Block]:
         """Return this process's shard of the training split; `limit` is for all processes."""
-        world_size = distributed.get_world_size()
-        if not self.examples.select_shard(world_size - 1, world_size).count_searches("train"):
-            raise InsufficientDataError(
-                f"The training examples are in fewer files than the {world_size} processes."
-            )
-        shard = self.examples.select_shard(distributed.get_rank(), world_size)
-        return shard.read_blocks("train", limit and -(-limit // world_size))
+        return self.examples.read_blocks(
+            "train",
+            limit,
+            cur_shard=distributed.get_rank(),
+            shard_count=distributed.get_world_size(),
+        )
 
     def encode_request(self, block: Block, terms: np.ndarray) -> dict[str, np.ndarray]:
         """Return the inputs of the reward model, none of which depends on the logged action.

@@ -3,7 +3,6 @@ from datetime import date, timedelta
 from types import SimpleNamespace
 
 import numpy as np
-import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -54,7 +53,7 @@ def test_recency_weight_halves_by_days_or_else_by_searches(
         examples=SimpleNamespace(list_days=lambda: days),
         profile=intent_context.profile.model_copy(update={"searches": searches}),
     )
-    block = Block(pa.record_batch({"day": days[::-14], "candidates": [1] * 3}))
+    block = Block({"day": np.array(days[::-14]), "candidates": np.ones(3)})
     assert context.compute_recency_weights(block) == pytest.approx(expected)
 
 

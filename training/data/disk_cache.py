@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import torch
 
+from training.data.block import Rows, concatenate_rows
 from training.distributed import DEVICE
 
-Rows = dict[str, np.ndarray]
 Batch = dict[str, torch.Tensor]
 
 _CHUNK_ROWS = 32_768  # in memory at a time, and shuffled together
@@ -63,11 +63,6 @@ class DiskCachedDataset:
             self._file.seek(offset)
             rows[name] = np.load(self._file)
         return rows
-
-
-def concatenate_rows(parts: list[Rows]) -> Rows:
-    """Return the concatenation of `parts`, key by key."""
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 def convert_to_batch(rows: Rows) -> Batch:

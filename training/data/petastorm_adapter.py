@@ -7,112 +7,46 @@ This module supplies the part of it that Petastorm uses, inside Petastorm's own 
 import importlib
 import sys
 import warnings
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cache
 from types import ModuleType, SimpleNamespace
 from typing import Any
+from urllib.parse import quote
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
-from pyarrow.fs import FileSystem, LocalFileSystem
 
-_READ_BUFFER_BYTES = 64 << 10
+from training.data.example_file import ExampleFile
 
 
-@dataclass(frozen=True)
-class RowGroup:
-    """The first `row_count` rows of one row group of a Parquet file."""
-
-    filesystem: FileSystem
-    path: str
-    metadata: pq.FileMetaData
-    index: int
-    row_count: int
-
-    def read_columns(self, columns: Collection[str]) -> pa.Table:
-        """Return the rows, with `columns` in alphabetical order."""
-        with self.filesystem.open_input_file(self.path) as file:
-            # Unbuffered, Arrow reads whole column chunks to decode a prefix. On an object store
-            # that is still faster than many small requests.
-            is_local = isinstance(self.filesystem, LocalFileSystem)
-            parquet = pq.ParquetFile(
-                file,
-                metadata=self.metadata,
-                pre_buffer=not is_local,
-                buffer_size=_READ_BUFFER_BYTES if is_local else 0,
-            )
-            batches = parquet.iter_batches(
-                self.row_count, [self.index], sorted(columns), use_threads=False
-            )
-            return pa.Table.from_batches([next(batches)])
-
-
-def read_interleaved(filesystem: FileSystem, row_counts: Mapping[str, int]) -> Iterator[pa.Table]:
-    """Yield the first `row_counts[path]` rows of each file; see `list_row_groups` for the order."""
-    if not (row_groups := list_row_groups(filesystem, row_counts)):
-        return
-    with create_batch_reader(row_groups) as reader:
-        # Petastorm's last stage would make a Python object of every value, by way of pandas.
-        reader._results_queue_reader.read_next = _get_next_table
-        yield from reader
-
-
-def list_row_groups(filesystem: FileSystem, row_counts: Mapping[str, int]) -> list[RowGroup]:
-    """Return the row groups with the first `row_counts[path]` rows of each file.
-
-    They are interleaved, so that any long run of them is spread evenly over the files.
-    """
-    with ThreadPoolExecutor() as pool:
-        footers = pool.map(lambda path: pq.read_metadata(path, filesystem=filesystem), row_counts)
-    phases = np.random.default_rng(0).random(len(row_counts))
-    row_groups, progress = [], []
-    for (path, row_count), metadata, phase in zip(row_counts.items(), footers, phases, strict=True):
-        offset = 0
-        for index in range(metadata.num_row_groups):
-            if size := min(metadata.row_group(index).num_rows, row_count - offset):
-                row_groups.append(RowGroup(filesystem, path, metadata, index, size))
-                progress.append((offset + phase * size) / row_count)
-                offset += size
-    return [row_groups[index] for index in np.argsort(progress, kind="stable")]
-
-
-def create_batch_reader(row_groups: Sequence[RowGroup]) -> Any:
-    """Return a Petastorm reader that yields `row_groups` in order."""
-    return _import_petastorm().make_batch_reader(
-        # Each URL is an index. Petastorm would cut a real path at a # or a ?.
-        [f"file:///{index}" for index in range(len(row_groups))],
-        filesystem=SimpleNamespace(open=lambda url: row_groups[int(url[1:])]),
-        workers_count=1,  # more would make the order nondeterministic
-        results_queue_size=2,
-        shuffle_row_groups=False,
+def make_batch_reader(files: Sequence[ExampleFile], **options: Any) -> Any:
+    """Return the Reader of `petastorm.make_batch_reader(urls_of_files, **options)`."""
+    # Petastorm would cut a path at a # or a ?, and look up any other scheme in fsspec.
+    files_by_path = {f"/{quote(file.location.lstrip('/'))}": file for file in files}
+    return import_petastorm().make_batch_reader(
+        [f"file://{path}" for path in files_by_path],
+        filesystem=SimpleNamespace(open=files_by_path.__getitem__),
+        **options,
     )
-
-
-def _get_next_table(workers: Any, *_: Any) -> pa.Table:
-    try:
-        return workers.get_results()
-    except _import_petastorm().workers_pool.EmptyResultError:
-        raise StopIteration from None
 
 
 @dataclass
 class _LegacyPiece:
-    """pyarrow's former `ParquetDatasetPiece`, over a RowGroup that it presents as a file."""
+    """pyarrow's former `ParquetDatasetPiece`: a file, or one of its row groups."""
 
     path: str
-    open_file_func: Any
-    row_group: int | None = None
+    open_file_func: Callable[[str], ExampleFile]
+    row_group: int = 0
     partition_keys: Sequence[str] = ()
 
     def get_metadata(self) -> SimpleNamespace:
-        schema = self.open_file_func(self.path).metadata.schema
-        return SimpleNamespace(num_row_groups=1, schema=schema)
+        file = self.open_file_func(self.path)
+        schema = SimpleNamespace(to_arrow_schema=lambda: file.schema)
+        return SimpleNamespace(num_row_groups=len(file.row_group_sizes), schema=schema)
 
     def read(self, columns: Collection[str], partitions: None) -> pa.Table:
-        return self.open_file_func(self.path).read_columns(columns)
+        return self.open_file_func(self.path).read_row_group(self.row_group, sorted(columns))
 
 
 class _LegacyDataset:
@@ -120,13 +54,16 @@ class _LegacyDataset:
 
     partitions = metadata = common_metadata = None
 
-    def __init__(self, paths: Sequence[str], filesystem: Any, **_: Any) -> None:
+    def __init__(self, paths: Sequence[str], filesystem: Any, filters: Any = None, **_: Any):
+        if filters:
+            raise ValueError("`filters` is not supported; pass a `predicate` or `transform_spec`.")
         self.fs = filesystem
         self.pieces = [_LegacyPiece(path, filesystem.open) for path in paths]
 
 
 @cache
-def _import_petastorm() -> ModuleType:
+def import_petastorm() -> ModuleType:
+    """Return the module `petastorm`. Afterwards `import petastorm.pytorch` and the like work."""
     removed_modules: dict[str, Any] = {
         "pyarrow.filesystem": SimpleNamespace(LocalFileSystem=None),
         "pyarrow.hdfs": SimpleNamespace(HadoopFileSystem=type("HadoopFileSystem", (), {})),
@@ -138,13 +75,12 @@ def _import_petastorm() -> ModuleType:
     finally:
         for name in removed_modules:
             del sys.modules[name]
-    legacy_parquet = SimpleNamespace(
-        ParquetDataset=_LegacyDataset, ParquetDatasetPiece=_LegacyPiece
-    )
-    for name in ("reader", "arrow_reader_worker", "etl.dataset_metadata"):
-        vars(sys.modules[f"petastorm.{name}"])["pq"] = legacy_parquet
+    worker = petastorm.arrow_reader_worker
+    for module in (petastorm.reader, worker, petastorm.etl.dataset_metadata):
+        module.pq = SimpleNamespace(ParquetDataset=_LegacyDataset, ParquetDatasetPiece=_LegacyPiece)
     # The worker opens each piece as a ParquetFile, and then reads through the piece instead.
-    vars(sys.modules["petastorm.arrow_reader_worker"])["ParquetFile"] = lambda row_group: None
-    legacy_numpy = SimpleNamespace(**{**vars(np), "unicode_": np.str_, "string_": np.bytes_})
-    vars(sys.modules["petastorm.unischema"])["np"] = legacy_numpy
+    worker.ParquetFile = lambda file: None
+    petastorm.unischema.np = SimpleNamespace(**vars(np), unicode_=np.str_, string_=np.bytes_)
+    # Text stays an object array, because np.str_ would pad every value to the longest one.
+    worker.np = SimpleNamespace(**vars(np), unicode_=object)
     return petastorm

@@ -1,38 +1,18 @@
 from collections import Counter
-from datetime import date
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
-from etl.schemas import EXAMPLES
-from etl.tables.commits import LakeSnapshot, TableChange
-from etl.tables.data_files import DataFileWriter
-from safro.errors import LakeStateError
-from safro.lake.example_shards import get_first_shard
+from safro.errors import CorruptFileError, LakeStateError
 from safro.lake.manifest import Manifest
-from tests.support.tables import build_rows
+from tests.support.numbered_examples import ROW_COUNTS, write_numbered_examples
 from training.data.examples import Examples
-
-ROW_COUNTS = {date(2026, 3, 1): 1000, date(2026, 3, 2): 3000, date(2026, 3, 3): 2000}
 
 
 def create_examples(lake):
-    """Every tenth row is explored."""
-    rows = [
-        {
-            "search_id": f"{day}-{index}",
-            "day": day,
-            "candidates": 1 + index % 3,
-            "propensity": 0.8 if index % 10 else 0.01,
-            "split": "train",
-            "shard": get_first_shard(day),
-        }
-        for day, count in ROW_COUNTS.items()
-        for index in range(count)
-    ]
-    files = DataFileWriter(str(lake)).write_rows(EXAMPLES, build_rows(EXAMPLES, rows))
-    LakeSnapshot(str(lake), {}).commit_changes([TableChange(EXAMPLES, files)])
+    write_numbered_examples(lake)
     return Examples(str(lake), 0)
 
 
@@ -45,9 +25,7 @@ def read_column(blocks, name):
     return [value for block in blocks for value in getattr(block, name).tolist()]
 
 
-def test_read_blocks_yields_every_row_once_in_an_order_that_file_names_do_not_affect(
-    examples, tmp_path
-):
+def test_read_blocks_yields_every_row_once_in_a_deterministic_order(examples, tmp_path):
     search_ids = read_column(examples.read_blocks("train"), "search_id")
     assert len(set(search_ids)) == len(search_ids) == examples.count_searches("train") == 6000
     assert read_column(create_examples(tmp_path).read_blocks("train"), "search_id") == search_ids
@@ -61,7 +39,8 @@ def test_limit_samples_each_day_in_proportion(examples):
 
 def test_processes_get_disjoint_rows(examples):
     parts = [
-        read_column(examples.select_shard(i, 2).read_blocks("train"), "search_id") for i in (0, 1)
+        read_column(examples.read_blocks("train", cur_shard=i, shard_count=2), "search_id")
+        for i in (0, 1)
     ]
     assert all(parts)
     assert sorted(parts[0] + parts[1]) == sorted(
@@ -80,13 +59,21 @@ def test_weighted_sample_keeps_explored_rows_and_estimates_totals(examples):
 
 
 def test_list_days_gives_the_days_of_the_training_examples(examples):
-    assert examples.list_days() == sorted(set(read_column(examples.read_blocks("train"), "day")))
+    assert examples.list_days() == list(ROW_COUNTS)
 
 
 def test_missing_file_raises_lake_error(tmp_path):
     examples = create_examples(tmp_path)
-    next(Path(tmp_path).rglob("safro-*.parquet")).unlink()
+    next(Path(tmp_path).rglob("*/shard=*/*.parquet")).unlink()
     with pytest.raises(LakeStateError):
+        list(examples.read_blocks("train"))
+
+
+def test_file_with_unexpected_row_count_raises_corrupt_file_error(tmp_path):
+    examples = create_examples(tmp_path)
+    path = next(Path(tmp_path).rglob("*/shard=*/*.parquet"))
+    pq.write_table(pq.ParquetFile(path).read().slice(1), path)
+    with pytest.raises(CorruptFileError, match="its Delta log says"):
         list(examples.read_blocks("train"))
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from training.context import TrainingContext
-from training.data.disk_cache import Rows, concatenate_rows
+from training.data.block import Rows, concatenate_rows
 from training.data.examples import Block
 from training.data.users import hash_block_users, sample_users
 from training.models.reward_model import RewardModel

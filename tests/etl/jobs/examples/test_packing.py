@@ -14,7 +14,8 @@ from safro.fusion import Fusion
 from tests.support.candidates import FUSION, build_events, build_feedback, create_event
 from tests.support.logs import START
 from tests.support.tables import build_rows
-from training.data.block import Block
+from training.data.block import Block, stack_candidates
+from training.data.decoding import decode_rows
 
 RESULTS = [("c", 1, (3, 0.25)), ("a", 2, (1, 0.25), 1), ("b", None, (2, 0.25))]
 LATER = START + timedelta(seconds=30)
@@ -31,7 +32,10 @@ def pack_search(events, feedback=(), fusion=FUSION):
     assert len(examples) + sum(exclusion.search_count for exclusion in exclusions) == 1
     if exclusions:
         return exclusions[0].cause, exclusions[0].column
-    return Block(examples.combine_chunks().to_batches()[0])
+    rows = decode_rows(examples.drop_columns(["day", "history"]).to_pandas())
+    arrays = {name: pa.array(column).to_numpy(False) for name, column in rows.items()}
+    arrays |= {name: np.stack(arrays[name]) for name in ("weights", "feedback_totals")}
+    return Block(stack_candidates(arrays))
 
 
 @given(st.permutations(RESULTS), st.booleans())
