@@ -86,8 +86,9 @@ def load_reward_model(context: TrainingContext, data: bytes) -> RewardModel:
             if name not in ("term_means", "term_scales")  # the profile has them too
         }
     )
+    context = context.with_changes(training={"half_life_days": 0})  # as the other network had
     dataset = _cache_logged_lists(context, context.read_training_blocks())
-    _fit_feedback_network(context, model, dataset, 1.0, rng)  # format 1 weights all days equally
+    _fit_feedback_network(context, model, dataset, 1.0, rng)
     return model
 
 

@@ -1,6 +1,7 @@
 """Rows of `examples` as NumPy arrays."""
 
 import json
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 
 import numpy as np
@@ -82,6 +83,20 @@ class Block:
 def concatenate_rows(parts: list[Rows]) -> Rows:
     """Return the concatenation of `parts`, key by key."""
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def buffer_rows(
+    parts: Iterable[Rows], get_size: Callable[[Rows], int], min_size: int
+) -> Iterator[Rows]:
+    """Yield concatenations of consecutive `parts`, each but the last of at least `min_size`."""
+    pending, size = [], 0
+    for rows in parts:
+        pending.append(rows)
+        if (size := size + get_size(rows)) >= min_size:
+            yield concatenate_rows(pending)
+            pending, size = [], 0
+    if pending:
+        yield concatenate_rows(pending)
 
 
 def select_rows(rows: Rows, indices: np.ndarray) -> Rows:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import torch
 
-from training.data.block import Rows, concatenate_rows
+from training.data.block import Rows, buffer_rows
 from training.distributed import DEVICE
 
 Batch = dict[str, torch.Tensor]
@@ -27,16 +27,9 @@ class DiskCachedDataset:
         weakref.finalize(self, self._file.close)
         self._chunks: list[dict[str, int]] = []  # the offset of each array in the file
         self.row_count = 0
-        pending: list[Rows] = []
-        written_count = 0
-        for part in parts:
-            pending.append(part)
-            self.row_count += _count_rows(part)
-            if self.row_count - written_count >= _CHUNK_ROWS:
-                self._write_chunk(pending)
-                pending, written_count = [], self.row_count
-        if pending:
-            self._write_chunk(pending)
+        for rows in buffer_rows(parts, _count_rows, _CHUNK_ROWS):
+            self.row_count += _count_rows(rows)
+            self._write_chunk(rows)
 
     def iter_batches(
         self, size: int = 2048, rng: np.random.Generator | None = None
@@ -50,9 +43,9 @@ class DiskCachedDataset:
             for indices in torch.from_numpy(order).to(DEVICE).tensor_split(-(-row_count // size)):
                 yield {name: values.index_select(0, indices) for name, values in chunk.items()}
 
-    def _write_chunk(self, parts: list[Rows]) -> None:
+    def _write_chunk(self, rows: Rows) -> None:
         offsets = {}
-        for name, values in concatenate_rows(parts).items():
+        for name, values in rows.items():
             offsets[name] = self._file.tell()
             np.save(self._file, values, allow_pickle=False)
         self._chunks.append(offsets)

@@ -1,7 +1,7 @@
 """One version of the `examples` table, read through Petastorm in a deterministic order."""
 
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 from itertools import chain
@@ -16,7 +16,7 @@ from training.data.block import (
     SAMPLE_WEIGHT,
     Block,
     Rows,
-    concatenate_rows,
+    buffer_rows,
     select_rows,
     stack_candidates,
 )
@@ -38,7 +38,7 @@ _READER_DEFAULTS = {"seed": 0, "workers_count": 1, "results_queue_size": 2}
 _MAX_BLOCK_CANDIDATES = 20_000
 _MAX_BLOCK_SEARCHES = 1000  # every action's list is ranked for each, however few its candidates
 _BUFFER_BYTES = 32 << 20  # rows are grouped by candidate count within this much data
-_SEARCH_BYTES, _CANDIDATE_BYTES = 1000, 50  # roughly, in memory
+_SEARCH_BYTES, _CANDIDATE_BYTES = 1000, 50
 # An action with a lower propensity than this was explored, or is one arm of several.
 _EXPLORED_PROPENSITY = 0.5
 
@@ -102,7 +102,8 @@ class Examples:
         """Yield the rows of `read_rows` in blocks, which join rows of several small row groups."""
         row_count = min(self.count_searches(split), limit or self.count_searches(split))
         with track_loop(row_count // (options.get("shard_count") or 1), "searches") as progress:
-            for rows in buffer_rows(self.read_rows(split, limit, **options), _BUFFER_BYTES):
+            row_groups = self.read_rows(split, limit, **options)
+            for rows in buffer_rows(row_groups, estimate_bytes, _BUFFER_BYTES):
                 for block in _group_by_candidate_count(rows):
                     done = progress.done + round(block.sample_weight.sum())
                     progress.done = min(done, progress.total)
@@ -138,17 +139,9 @@ class Examples:
             ) from None
 
 
-def buffer_rows(parts: Iterable[Rows], min_bytes: int) -> Iterator[Rows]:
-    """Yield concatenations of consecutive `parts`, each but the last of about `min_bytes`."""
-    pending, byte_count = [], 0
-    for rows in parts:
-        pending.append(rows)
-        byte_count += (_SEARCH_BYTES + _CANDIDATE_BYTES * rows["candidates"]).sum()
-        if byte_count >= min_bytes:
-            yield concatenate_rows(pending)
-            pending, byte_count = [], 0
-    if pending:
-        yield concatenate_rows(pending)
+def estimate_bytes(rows: Rows) -> int:
+    """Return the approximate size in memory of the reader's `rows`."""
+    return (_SEARCH_BYTES + _CANDIDATE_BYTES * rows["candidates"]).sum()
 
 
 def _allocate_rows(row_counts: list[int], limit: int | None) -> list[int]:

@@ -11,8 +11,8 @@ from safro.errors import InputError, LakeStateError
 from safro.history import HISTORY_FEATURES
 from safro.lake import storage
 from safro.lake.manifest import Manifest
-from training.data.block import Rows, concatenate_rows, select_rows, stack_candidates
-from training.data.examples import SPLITS, Examples, Split, buffer_rows
+from training.data.block import Rows, buffer_rows, concatenate_rows, select_rows, stack_candidates
+from training.data.examples import SPLITS, Examples, Split, estimate_bytes
 
 _SHUFFLE_BUFFER_BYTES = 128 << 20  # several row groups, each of which has one day's searches
 # The text columns yield no tensor, so they are read only for a `transform_spec`.
@@ -54,7 +54,7 @@ class ExampleLoader:
             **self._reader_options,
         )
         remainder: list[Rows] = []
-        for buffered in buffer_rows(row_groups, _SHUFFLE_BUFFER_BYTES):
+        for buffered in buffer_rows(row_groups, estimate_bytes, _SHUFFLE_BUFFER_BYTES):
             rows = concatenate_rows([*remainder, buffered])
             count, size = len(rows["candidates"]), self._batch_size
             order = np.arange(count) if rng is None else rng.permutation(count)
