@@ -11,10 +11,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from functools import cached_property
 from itertools import chain, repeat
-from operator import attrgetter
 from typing import Any
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 
@@ -175,12 +173,6 @@ class JsonColumn(SourceColumn):
         return set(map(type, self._values))
 
     @cached_property
-    def _struct_type(self) -> type[msgspec.Struct] | None:
-        """`decode_block` gives a column either no structs, or only structs of one type."""
-        first = next(iter(self._values), None)
-        return type(first) if isinstance(first, msgspec.Struct) else None
-
-    @cached_property
     def _objects(self) -> list[dict[str, Any]]:
         if self._types == {dict}:
             return self._values
@@ -188,8 +180,6 @@ class JsonColumn(SourceColumn):
 
     @cached_property
     def keys(self) -> list[str]:  # type: ignore[override]
-        if self._struct_type:
-            return list(self._struct_type.__struct_encode_fields__)
         if dict not in self._types:
             return []
         keys: Iterable[str] = self._objects[0]
@@ -202,11 +192,7 @@ class JsonColumn(SourceColumn):
 
     def get_child(self, index: int) -> SourceColumn:
         key = self.keys[index]
-        if self._struct_type:
-            values = map(attrgetter(self._struct_type.__struct_fields__[index]), self._values)
-        else:
-            values = map(dict.get, self._objects, repeat(key))
-        return JsonColumn(list(values), self._join_path(key))
+        return JsonColumn(list(map(dict.get, self._objects, repeat(key))), self._join_path(key))
 
     def explode_lists(self) -> tuple[np.ndarray, SourceColumn] | None:
         if list not in self._types:

@@ -3,9 +3,6 @@
 import json
 import re
 from dataclasses import dataclass, field
-from functools import lru_cache
-from itertools import chain
-from types import GenericAlias
 from typing import Any
 
 import msgspec
@@ -15,7 +12,6 @@ from etl.ingest.text import OBJECT_BOUNDARY
 # The most `context_` or `score_` keys that one batch may use. The most frequent are kept.
 MAX_JSON_KEYS = 256
 
-_SAMPLE_BYTES = 64 << 10
 _DECODER = msgspec.json.Decoder()
 
 
@@ -23,7 +19,7 @@ _DECODER = msgspec.json.Decoder()
 class DecodedLines:
     """The objects of a block, and the text that is not a JSON object."""
 
-    objects: list[Any] = field(default_factory=list)  # dicts, or structs of one type
+    objects: list[dict[str, Any]] = field(default_factory=list)
     malformed_lines: list[str] = field(default_factory=list)
     syntax_error: str | None = None  # of the first malformed line; it quotes no content
 
@@ -44,14 +40,8 @@ def decode_json(text: str | bytes) -> Any:
         raise ValueError("Nesting is too deep") from None
 
 
-def decode_block(block: bytes, results_key: str | None = None) -> DecodedLines:
-    """Return every non-blank line of `block` as objects or as a malformed line.
-
-    If the first lines have an array of objects under `results_key`, and no later line has other
-    keys, the objects are structs, which take about a third less time than dicts.
-    """
-    if results_key and (structs := _decode_structs(block, results_key)):
-        return DecodedLines(structs)
+def decode_block(block: bytes) -> DecodedLines:
+    """Return every non-blank line of `block` as objects or as a malformed line."""
     try:
         values = _DECODER.decode_lines(block)
         if set(map(type, values)) <= {dict}:
@@ -63,39 +53,6 @@ def decode_block(block: bytes, results_key: str | None = None) -> DecodedLines:
         if line.strip(b" \t\x1a"):
             _decode_line(line, decoded)
     return decoded
-
-
-def _decode_structs(block: bytes, results_key: str) -> list[msgspec.Struct] | None:
-    """Return None unless every line fits the keys of the first lines."""
-    try:
-        sample = _DECODER.decode_lines(block[: block.find(b"\n", _SAMPLE_BYTES) + 1])
-        objects = msgspec.convert(sample, list[dict[str, Any]])
-        results = [item.get(results_key) or [] for item in objects]
-        elements = chain.from_iterable(msgspec.convert(results, list[list[dict[str, Any]]]))
-        keys, element_keys = (
-            tuple(dict.fromkeys(chain.from_iterable(items))) for items in (objects, elements)
-        )
-        if not element_keys or len(keys) + len(element_keys) > MAX_JSON_KEYS:
-            return None
-        return _create_struct_decoder(keys, results_key, element_keys).decode_lines(block)
-    except ValueError, msgspec.DecodeError, RecursionError:  # ValueError: a key needs escaping
-        return None
-
-
-@lru_cache(maxsize=16)
-def _create_struct_decoder(
-    keys: tuple[str, ...], results_key: str, element_keys: tuple[str, ...]
-) -> msgspec.json.Decoder:
-    def define_struct(types: dict[str, Any]) -> Any:
-        fields = [
-            (f"field_{index}", dtype, msgspec.field(default=None, name=key))
-            for index, (key, dtype) in enumerate(types.items())
-        ]
-        return msgspec.defstruct("JsonObject", fields, forbid_unknown_fields=True, gc=False)
-
-    results_type: Any = GenericAlias(list, define_struct(dict.fromkeys(element_keys, Any)))
-    types = dict.fromkeys(keys, Any) | {results_key: results_type | None}
-    return msgspec.json.Decoder(define_struct(types))
 
 
 def _decode_line(line: bytes, decoded: DecodedLines) -> None:

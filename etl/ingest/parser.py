@@ -95,12 +95,16 @@ class RowParser:
             LogFormatError: The schema is ambiguous, or has an unusable type.
         """
         fields = FieldResolver(batch.roots, self.mapping, self.source_name)
-        numbers = NumberParser(batch.decimal_mark, fields.row_count)
+        number_parser = NumberParser(batch.decimal_mark, fields.row_count)
         payload = self.input_type.extract_payload(
-            PayloadSource(fields, numbers, batch.decimal_mark, self.objectives, self.anonymous_ids)
+            PayloadSource(
+                fields, number_parser, batch.decimal_mark, self.objectives, self.anonymous_ids
+            )
         )
         time_columns, is_future, time_texts = self._parse_time_columns(fields)
-        rejections = self._find_rejections(payload, numbers, time_columns, is_future, time_texts)
+        rejections = self._find_rejections(
+            payload, number_parser, time_columns, is_future, time_texts
+        )
         reasons = np.full(fields.row_count, -1, np.int8)
         for index, mask in reversed(list(enumerate(rejections.values()))):
             reasons[mask] = index
@@ -114,7 +118,7 @@ class RowParser:
             pa.array(list(rejections)).take(reasons[~is_accepted]),
             {
                 "ts": time_texts.filter(~is_accepted).to_pylist(),
-                "unreadable_column": numbers.unreadable_paths[~is_accepted].tolist(),
+                "unreadable_column": number_parser.unreadable_paths[~is_accepted].tolist(),
             },
             batch.malformed_lines,
         )
@@ -128,7 +132,9 @@ class RowParser:
         statistics.itemless_score_count = payload.itemless_score_count
         statistics.resolved_names = fields.resolved_names
         has_unreadable_time = reasons == list(rejections).index("unreadable_time")
-        self._add_diagnoses(statistics, batch, numbers, time_texts.filter(has_unreadable_time))
+        self._add_diagnoses(
+            statistics, batch, number_parser, time_texts.filter(has_unreadable_time)
+        )
         rows = complete_rows(self.input_type.table, accepted)
         yield ParsedBatch(self.input_type, rows, rejects, {self.input_type.name: statistics})
 
@@ -164,7 +170,7 @@ class RowParser:
             if pa.types.is_date(values.type) and not self.time_format.allows_dates:
                 raise LogFormatError(f"ts in {self.source_name} holds dates with no time of day.")
             is_unread = times.microseconds == MISSING
-            times.update(is_unread, parse_times(values.filter(is_unread), self.time_format))
+            times.assign_rows(is_unread, parse_times(values.filter(is_unread), self.time_format))
 
         timezone = self.time_format.timezone
         instants = times.microseconds.copy()
@@ -187,7 +193,7 @@ class RowParser:
     def _find_rejections(
         self,
         payload: Payload,
-        numbers: NumberParser,
+        number_parser: NumberParser,
         time_columns: dict[str, pa.Array],
         is_future: np.ndarray,
         time_texts: pa.Array,
@@ -212,14 +218,14 @@ class RowParser:
             "unreadable_time": lacks_time & ~is_future & ~is_unusable,
             **rejections,
             "future_time": is_future,
-            "unreadable_number": numbers.is_unreadable,
+            "unreadable_number": number_parser.is_unreadable,
         }
 
     def _add_diagnoses(
         self,
         statistics: InputStatistics,
         batch: SourceBatch,
-        numbers: NumberParser,
+        number_parser: NumberParser,
         unreadable_times: pa.Array,
     ) -> None:
         section = self.input_type.section
@@ -232,7 +238,9 @@ class RowParser:
             or f"An id or query is not a scalar, or results is not JSON. Check {section}.columns.",
             "bad_encoding": f"Set {section}.encoding=cp1252 (or utf-16, gbk, ...).",
             "unreadable_time": describe_unreadable_time(next(iter(texts), None), section),
-            "unreadable_number": describe_unreadable_number(*numbers.example or ("", ""), section),
+            "unreadable_number": describe_unreadable_number(
+                *number_parser.example or ("", ""), section
+            ),
         }
         statistics.diagnoses = {
             reason: (self.source_name, text)

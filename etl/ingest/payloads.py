@@ -39,7 +39,7 @@ class PayloadSource:
     """One batch of source fields, and what is needed to interpret them."""
 
     fields: FieldResolver
-    numbers: NumberParser
+    number_parser: NumberParser
     decimal_mark: str | None
     objectives: Sequence[str]  # the names that a column of feedback may have
     anonymous_ids: Collection[str]
@@ -82,9 +82,9 @@ def _extract_request(source: PayloadSource) -> Payload:
         },
     )
     if columns := fields.find_columns("weights"):
-        payload.columns["weights"] = source.numbers.parse_vectors(columns)
+        payload.columns["weights"] = source.number_parser.parse_vectors(columns)
     if columns := fields.find_scalar_columns("propensity"):
-        payload.columns["propensity"] = source.numbers.parse_numbers(columns)
+        payload.columns["propensity"] = source.number_parser.parse_numbers(columns)
     if context := extract_context(fields, source.decimal_mark):
         payload.columns["context"] = create_map(context)
     payload.columns |= _extract_rollout(source)
@@ -94,7 +94,7 @@ def _extract_request(source: PayloadSource) -> Payload:
 
 def _extract_rollout(source: PayloadSource) -> dict[str, pa.Array]:
     """A log may use these names for something else, so a bad value is null and rejects no row."""
-    numbers = NumberParser(source.decimal_mark, source.fields.row_count)
+    number_parser = NumberParser(source.decimal_mark, source.fields.row_count)
 
     def read_names(columns: list[SourceColumn]) -> pa.Array:
         markers = ("null", NESTED_VALUE)
@@ -103,8 +103,8 @@ def _extract_rollout(source: PayloadSource) -> dict[str, pa.Array]:
     readers: dict[str, Callable[[list[SourceColumn]], pa.Array]] = {
         "model": read_names,
         "rollout": read_names,
-        "explore": numbers.parse_numbers,
-        "greedy_weights": numbers.parse_vectors,
+        "explore": number_parser.parse_numbers,
+        "greedy_weights": number_parser.parse_vectors,
     }
     return {
         name: read(columns)
@@ -180,7 +180,7 @@ def _extract_candidates(
         if is_skipped.any():
             is_read = np.repeat(~is_skipped, np.diff(offsets))
             columns = [c.take_rows(np.where(is_read, np.arange(len(c)), -1)) for c in columns]
-        return create_lists(offsets, source.numbers.parse_numbers(columns, offsets))
+        return create_lists(offsets, source.number_parser.parse_numbers(columns, offsets))
 
     for name, columns in score_columns.items():
         lists["scores", name] = parse_lists(columns, lists["item_ids", ""])
@@ -210,7 +210,7 @@ def _extract_feedback(source: PayloadSource) -> Payload:
         "user_id": fields.read_ids("user_id", source.anonymous_ids),
     }
     if feedback := _find_feedback(fields, source.objectives):
-        values = {name: source.numbers.parse_numbers(c) for name, c in feedback.items()}
+        values = {name: source.number_parser.parse_numbers(c) for name, c in feedback.items()}
         columns["feedback"] = create_map(values)
     rejections = {
         "no_search": to_mask(columns["search_id"].is_null()),

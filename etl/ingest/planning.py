@@ -237,13 +237,13 @@ def _adapt_parser(
         first_parser = replace(parser, source_name=parts[0].location)
         require_mapped_columns(first_parser, resolved_names, list(dict.fromkeys(paths)))
 
-    suspects = [
+    unparsed_samples = [
         (split, sample)
         for split, sample in samples
         if sample.rejected["unreadable_time"] > max_unreadable_share * sample.row_count
     ]
-    if suspects and not parser.time_format.pattern:
-        pattern = _infer_time_pattern(suspects, parser, max_unreadable_share)
+    if unparsed_samples and not parser.time_format.pattern:
+        pattern = _infer_time_pattern(unparsed_samples, parser, max_unreadable_share)
         parser = replace(parser, time_format=replace(parser.time_format, inferred_pattern=pattern))
     scored = [
         name
@@ -309,19 +309,21 @@ def _list_paths(part: FilePart) -> list[str]:
 
 
 def _infer_time_pattern(
-    suspects: list[tuple[Split, InputStatistics]], parser: RowParser, max_unreadable_share: float
+    unparsed_samples: list[tuple[Split, InputStatistics]],
+    parser: RowParser,
+    max_unreadable_share: float,
 ) -> str | None:
     """If the samples are ambiguous, the splits are read on until a date decides."""
     section, timezone = parser.input_type.section, parser.time_format.timezone
     totals = InputStatistics(section, parser.source_name)
-    for _, sample in suspects:
+    for _, sample in unparsed_samples:
         totals.update(sample)
     try:
         return infer_pattern(totals.time_samples.values(), timezone, section)
     except AmbiguousTimeError as error:
         ambiguity = error
     complete = InputStatistics(section, parser.source_name)
-    for batch in (batch for split, _ in suspects for batch in split.read()):
+    for batch in (batch for split, _ in unparsed_samples for batch in split.read()):
         sample_count = len(totals.time_samples)
         for statistics in batch.statistics.values():
             totals.update(statistics)

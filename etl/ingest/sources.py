@@ -112,7 +112,6 @@ class JsonPart(FilePart):
     text_range: TextRange
     decimal_mark: str
     is_ubi: bool
-    results_key: str | None
 
     @property
     def schema_key(self) -> Hashable:
@@ -123,7 +122,7 @@ class JsonPart(FilePart):
     ) -> Iterator[SourceBatch]:
         block_bytes = _SAMPLE_BYTES if is_sample else BLOCK_BYTES
         for block in read_blocks(self.text_range, block_bytes, splits_objects=True):
-            decoded = decode_block(block, None if self.is_ubi else self.results_key)
+            decoded = decode_block(block)
             objects = unwrap_documents(decoded.objects) if self.is_ubi else decoded.objects
             yield SourceBatch(
                 self._add_partition_columns(JsonColumn(objects)),
@@ -153,8 +152,7 @@ def divide_file(
                 f"{file.location} is not JSON Lines, which has one object per line. "
                 "Convert it, for example with `jq -c`."
             )
-        results_key = next(iter(settings.column_paths.get("results", ["results"])), None)
-        options = settings.decimal or ".", file.format == "ubi", results_key
+        options = settings.decimal or ".", file.format == "ubi"
         return [JsonPart(file.location, size, text_range, *options) for size, text_range in ranges]
 
     layout = detect_layout(file, settings, required, section)

@@ -46,15 +46,15 @@ def infer_pattern(samples: Collection[str], timezone: str, section: str) -> str 
     }
     best = max(results, key=lambda pattern: (results[pattern] != MISSING).sum())
     is_parsed = results[best] != MISSING
-    for rival, times in results.items():
-        is_rival_parsed = times != MISSING
-        conflicts = is_parsed & is_rival_parsed & (times != results[best])
-        is_strict_subset = (is_parsed > is_rival_parsed).any() and (
-            is_parsed >= is_rival_parsed
+    for other, times in results.items():
+        is_other_parsed = times != MISSING
+        conflicts = is_parsed & is_other_parsed & (times != results[best])
+        is_strict_subset = (is_parsed > is_other_parsed).any() and (
+            is_parsed >= is_other_parsed
         ).all()
         if conflicts.any() and not is_strict_subset:
             raise AmbiguousTimeError(
                 f"The time {texts[int(conflicts.argmax())].as_py()!r} is ambiguous: the order of "
-                f'day, month and year is unknown. Set {section}.time_format="{best}" or "{rival}".'
+                f'day, month and year is unknown. Set {section}.time_format="{best}" or "{other}".'
             )
     return best if is_parsed.any() else None

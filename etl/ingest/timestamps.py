@@ -50,7 +50,7 @@ class ParsedTimes:
     def create_missing(cls, row_count: int) -> ParsedTimes:
         return cls(np.full(row_count, MISSING), np.zeros(row_count, bool))
 
-    def update(self, rows: np.ndarray, other: ParsedTimes) -> None:
+    def assign_rows(self, rows: np.ndarray, other: ParsedTimes) -> None:
         """Assign `other` to the rows that the mask `rows` selects."""
         self.microseconds[rows] = other.microseconds
         self.is_clock[rows] = other.is_clock
@@ -63,7 +63,7 @@ def parse_times(values: pa.Array, time_format: TimeFormat) -> ParsedTimes:
     if time_format.inferred_pattern and unread.any():
         texts = pc.utf8_trim_whitespace(format_text(values.filter(unread)))
         regex = translate_pattern(time_format.inferred_pattern)
-        times.update(unread, parse_with_regex(texts, regex, time_format.timezone))
+        times.assign_rows(unread, parse_with_regex(texts, regex, time_format.timezone))
     microseconds = np.minimum(times.microseconds, _MAX_TIME_US)
     microseconds[microseconds < MIN_TIME_US] = MISSING
     return ParsedTimes(microseconds, times.is_clock & (microseconds != MISSING))
@@ -106,12 +106,12 @@ def _parse_by_type(values: pa.Array, time_format: TimeFormat) -> ParsedTimes:
     times = ParsedTimes.create_missing(len(texts))
     is_number = match_pattern(texts, r"^\d{1,19}(?:[.,]\d{1,40})?(?:[eE]\+?[01]?\d)?$")
     if is_number.any():
-        times.update(is_number, _parse_epochs(texts.filter(is_number), pattern))
+        times.assign_rows(is_number, _parse_epochs(texts.filter(is_number), pattern))
     if not is_number.all():
         clock = f"(?:{_ISO_CLOCK})?" if time_format.allows_dates else _ISO_CLOCK
         others = texts.filter(~is_number)
         regex = f"{_ISO_DATE}{clock}$"
-        times.update(~is_number, parse_with_regex(others, regex, time_format.timezone))
+        times.assign_rows(~is_number, parse_with_regex(others, regex, time_format.timezone))
     return times
 
 
@@ -170,8 +170,8 @@ def _convert_epochs(whole: pa.Array, millionths: np.ndarray | int, unit: str | N
 def _read_group(groups: dict[str, pa.Array], name: str, default: np.ndarray) -> np.ndarray:
     if name not in groups:
         return default
-    numbers = groups[name].cast(pa.int64()).fill_null(-1).to_numpy()
-    return np.where(numbers < 0, default, numbers)
+    values = groups[name].cast(pa.int64()).fill_null(-1).to_numpy()
+    return np.where(values < 0, default, values)
 
 
 def _compute_days(groups: dict[str, pa.Array], row_count: int) -> tuple[np.ndarray, np.ndarray]:

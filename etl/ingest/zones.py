@@ -1,4 +1,8 @@
-"""Time zone arithmetic on arrays of microseconds since 1970."""
+"""Time zone arithmetic on arrays of microseconds since 1970.
+
+Arrow's kernels read only the operating system's zone database, which is often older than Python's:
+with that of 2025, a search in Vancouver at 00:30 on 5 January 2027 falls on the day before.
+"""
 
 import re
 from collections.abc import Callable

@@ -1,13 +1,12 @@
 """Rows of `examples`, from labelled searches and their rows of `events` and `feedback`."""
 
-import json
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
+import msgspec
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from etl.arrays import combine_chunks, hash_strings
+from etl.arrays import hash_strings
 from etl.jobs.examples.candidates import (
     merge_candidates,
     select_logged_action,
@@ -51,9 +50,7 @@ def pack_examples(
     offsets = np.concatenate([[0], np.cumsum(candidate_counts)]).astype(np.int32)
     has_feedback = np.array([name in feedback_names for name in objectives])
     is_observed = candidates.is_shown[kept, None] & has_feedback
-    item_ids = _quote_json(candidates.item_ids.dictionary).take(
-        candidates.item_ids.indices.take(kept)
-    )
+    item_ids = pa.ListArray.from_arrays(offsets, candidates.item_ids.take(kept).cast(pa.string()))
     weights, propensities = select_logged_action(events, index, count, len(objectives))
     contexts, models = (
         select_request_values(events[name], events, index, count).filter(is_usable)
@@ -65,10 +62,13 @@ def pack_examples(
     columns = dict(zip(searches.schema.names, searches.columns, strict=True)) | {
         "bucket": buckets,
         "split": pa.array(list(_SPLIT_BOUNDS)).take(split_index),
-        "context": _format_json_objects(contexts),
+        "context": _encode_json(
+            {name: value for name, value in entries or () if value is not None}
+            for entries in contexts.to_pylist()
+        ),
         "model": models.fill_null(""),
         "candidates": candidate_counts,
-        "item_ids": _join_json(item_ids, offsets, "[]"),
+        "item_ids": _encode_json(item_ids.to_pylist()),
         "scores": pack_arrays(candidates.scores[kept], offsets),
         "feedback": pack_arrays(np.where(is_observed, candidates.feedback[kept], np.nan), offsets),
         "feedback_totals": pack_arrays(
@@ -96,28 +96,5 @@ def pack_arrays(
     return pa.Array.from_buffers(pa.binary(), len(byte_offsets) - 1, buffers)
 
 
-def _format_json_objects(maps: pa.MapArray) -> pa.Array:
-    """Return each map<string, string> as a JSON object, without its null values."""
-    entries = maps.cast(pa.list_(pa.struct([maps.type.key_field, maps.type.item_field])))
-    keys, values = entries.flatten().flatten()
-    has_value = values.is_valid()
-    counts = np.bincount(pc.list_parent_indices(entries).filter(has_value), minlength=len(maps))
-    members = pc.binary_join_element_wise(
-        _quote_json(keys.filter(has_value)), _quote_json(values.filter(has_value)), ":"
-    )
-    return _join_json(members, np.concatenate([[0], np.cumsum(counts)]).astype(np.int32), "{}")
-
-
-def _join_json(members: pa.Array, offsets: np.ndarray, brackets: str) -> pa.Array:
-    body = pc.binary_join(pa.ListArray.from_arrays(offsets, members), ",")
-    return pc.binary_join_element_wise(brackets[0], body, brackets[1], "")
-
-
-def _quote_json(strings: pa.Array) -> pa.Array:
-    """Return `strings` as JSON literals. Only those that need escapes go through Python."""
-    needs_escape = pc.match_substring_regex(strings, r'[\x00-\x1f"\\]')
-    escaped = [json.dumps(s, ensure_ascii=False) for s in strings.filter(needs_escape).to_pylist()]
-    quoted = pc.binary_join_element_wise('"', strings, '"', "")
-    return combine_chunks(
-        pc.replace_with_mask(quoted, needs_escape, pa.array(escaped, pa.string()))
-    )
+def _encode_json(values: Iterable[object]) -> pa.Array:
+    return pa.array(map(msgspec.json.encode, values), pa.string())

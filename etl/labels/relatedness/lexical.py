@@ -11,7 +11,7 @@ from safro.text import FIRST_IDEOGRAPH
 SPACE = ord(" ")
 GRAM_BITS = 40
 HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
-LONGEST_ACRONYM = 6
+MAX_ACRONYM_LENGTH = 6
 
 
 def compute_overlap(first: pa.ListArray, second: pa.ListArray) -> NDArray[np.float64]:
@@ -23,9 +23,9 @@ def compute_overlap(first: pa.ListArray, second: pa.ListArray) -> NDArray[np.flo
         np.bincount((keys >> GRAM_BITS).view(np.int64), minlength=len(first))
         for keys in (shared, left, right)
     )
-    fewer_count = np.maximum(np.minimum(left_count, right_count), 1)
+    min_count = np.maximum(np.minimum(left_count, right_count), 1)
     # One n-gram in common is a coincidence, unless the query has hardly any others.
-    return np.where((shared_count > 1) | (fewer_count <= 2), shared_count / fewer_count, 0.0)
+    return np.where((shared_count > 1) | (min_count <= 2), shared_count / min_count, 0.0)
 
 
 def is_respelling(first: pa.ListArray, second: pa.ListArray) -> NDArray[np.bool_]:
@@ -63,7 +63,7 @@ def _get_head_and_initials(words: pa.ListArray) -> tuple[NDArray[np.str_], NDArr
         pc.binary_join(parts, "").to_numpy(zero_copy_only=False)
         for parts in (pc.list_slice(words, 0, 1), letters)
     )
-    return head.astype(f"U{LONGEST_ACRONYM + 1}"), initials.astype(f"U{LONGEST_ACRONYM}")
+    return head.astype(f"U{MAX_ACRONYM_LENGTH + 1}"), initials.astype(f"U{MAX_ACRONYM_LENGTH}")
 
 
 def _hash_ngrams(words: pa.ListArray) -> NDArray[np.uint64]:

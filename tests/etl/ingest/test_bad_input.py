@@ -95,7 +95,7 @@ def test_each_rejected_row_has_one_reason(parse_content):
     assert (log.statistics.row_count, len(log.rows)) == (409, 400)
 
 
-POISON_LINES = {
+INVALID_LINES = {
     "year 9999": (json.dumps(RECORD | {"ts": "9999-12-31T23:59:59-12:00"}), "future_time"),
     "year 1": (json.dumps(RECORD | {"ts": "0001-01-01T00:00:00"}), "unreadable_time"),
     "1970": (json.dumps(RECORD | {"ts": "1970-01-01T00:00:00Z"}), "unreadable_time"),
@@ -117,12 +117,12 @@ POISON_LINES = {
 }
 
 
-@pytest.mark.parametrize("name", POISON_LINES)
+@pytest.mark.parametrize("name", INVALID_LINES)
 @pytest.mark.parametrize("index", [0, 150])
-def test_one_line_in_300_changes_nothing_else(parse_content, name, index):
-    line, reason = POISON_LINES[name]
-    poison = line.encode(errors="surrogateescape") + b"\n"
-    log = parse_content(LINE * index + poison + LINE * (299 - index), timezone="Asia/Tokyo")
+def test_invalid_line_does_not_affect_other_rows(parse_content, name, index):
+    line, reason = INVALID_LINES[name]
+    invalid_line = line.encode(errors="surrogateescape") + b"\n"
+    log = parse_content(LINE * index + invalid_line + LINE * (299 - index), timezone="Asia/Tokyo")
     assert log.statistics.row_count == 300
     assert log.statistics.rejected == ({reason: 1} if reason else {})
     assert log.statistics.objectives == ["click"]

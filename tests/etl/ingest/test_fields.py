@@ -122,7 +122,7 @@ def test_anonymous_ids_setting_replaces_the_default(parse_records):
     assert parse_records(records, anonymous_ids=["bot"]).list_values("user_id") == ["0"]
 
 
-def test_null_marker_is_no_search_id_but_is_a_query(parse_records):
+def test_null_marker_is_null_as_search_id_and_text_as_query(parse_records):
     log = parse_records([REQUEST | {"search_id": "null", "query": "null"}])
     assert log.list_values("search_id", "query") == [(None, "null")]
 
@@ -215,23 +215,7 @@ def test_row_with_many_context_keys_does_not_displace_the_common_ones(parse_cont
     assert log.list_values("context")[1:] == [{"os": "ios"}] * 2
 
 
-@pytest.mark.parametrize(
-    "last_record",
-    [
-        {"results": [RESULT]},
-        {"results": None},
-        {"results": [RESULT | {"score_late": 1}]},
-        {"results": [None, {"item_id": 7, "score_click": "0.5"}]},
-        {"results": [RESULT], "context_late": "a"},
-    ],
-)
-def test_row_in_a_large_json_file_is_parsed_as_it_is_alone(parse_content, last_record):
-    records = [REQUEST | {"results": [RESULT] * 20}] * 50 + [REQUEST | last_record]
-    rows = parse_content(format_json_lines(records)).rows
-    assert rows[-1:].equals(parse_content(format_json_lines(records[-1:])).rows)
-
-
-def test_json_key_that_the_first_rows_lack_is_not_missing(parse_content):
+def test_required_json_key_may_first_appear_past_the_sample(parse_content):
     anonymous = {"ts": 1773392400, "query": "q" * 1000}
     records = [anonymous] * 300 + [anonymous | {"user_id": "u", "request": "s"}]
     log = parse_content(format_json_lines(records), columns={"search_id": "request"})

@@ -61,7 +61,7 @@ def parse_leniently(directory, content, **settings):
 
 @settings(max_examples=40)
 @given(st.lists(st.dictionaries(KEYS, JSON_VALUES, max_size=5), min_size=1, max_size=6))
-def test_json_row_is_parsed_independently_of_its_neighbours(tmp_path, overrides):
+def test_json_row_is_parsed_independently_of_other_rows(tmp_path, overrides):
     def list_hashes(records):
         log = parse_leniently(tmp_path, format_json_lines([RECORD, *records]).encode())
         assert log.statistics.row_count == 1 + len(records)

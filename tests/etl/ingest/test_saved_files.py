@@ -132,7 +132,7 @@ def test_quoted_line_breaks_survive_block_and_split_boundaries(parse_content, mo
     assert sorted(log.list_values(*HEADER)) == sorted(rows)
 
 
-def test_truncated_quoted_line_does_not_swallow_the_next_rows(parse_content):
+def test_truncated_quoted_line_rejects_only_that_row(parse_content):
     lines = format_csv(ROWS * 20, quoting=csv.QUOTE_ALL).splitlines()
     lines[5] = lines[5][:-3]
     log = parse_content("\n".join(lines))

@@ -67,12 +67,12 @@ def test_invalid_time_is_unreadable(text):
     assert parse_times(pa.array([text]), TimeFormat("UTC")).microseconds.tolist() == [MISSING]
 
 
-def test_one_late_date_decides_between_day_and_month_first(parse_content):
+def test_day_month_order_is_inferred_from_rows_past_the_sample(parse_content):
     log = parse_content(format_log(["03/04/2026 10:05"] * 20_000 + ["13/04/2026 10:05"]))
     assert {day.month for day in log.statistics.days} == {4}
 
 
-def test_only_a_time_without_a_zone_keeps_its_clock(parse_content):
+def test_clock_us_is_stored_only_for_times_without_a_zone(parse_content):
     log = parse_content(
         format_log(["2026-03-13 10:05", "2026-03-13 10:05Z"]), timezone="Asia/Tokyo"
     )
@@ -95,7 +95,9 @@ def test_activity_needs_only_dates(tmp_path):
 
 
 @given(
-    st.sampled_from(["America/New_York", "Australia/Lord_Howe", "Asia/Kathmandu"]),
+    st.sampled_from(
+        ["America/New_York", "Australia/Lord_Howe", "Asia/Kathmandu", "America/Vancouver"]
+    ),
     st.sampled_from([datetime(2026, 3, 8), datetime(2026, 11, 1), datetime(2026, 10, 4)]),
     st.integers(0, 6 * 3600),
 )

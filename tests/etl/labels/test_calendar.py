@@ -6,7 +6,7 @@ from tests.support.logs import get_day
 
 
 @pytest.mark.parametrize("stray_days", [{}, {get_day(-9000): 1}])
-def test_a_thin_day_hides_retention_on_it_and_the_day_before(stray_days):
+def test_retention_is_unknown_on_a_thin_day_and_the_day_before(stray_days):
     user_counts = {get_day(number): 99 if number == 8 else 200 for number in range(12)}
     calendar = Calendar(stray_days | user_counts, get_day(11), LabelSettings())
     assert [n for n in range(12) if calendar.is_thin(get_day(n))] == [8]

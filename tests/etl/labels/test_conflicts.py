@@ -38,7 +38,7 @@ FLAT = NESTED | {"item_ids": ["a"], "positions": [1], "scores": [("click", [0.1]
         (FLAT, {"item_ids": None, "positions": None, "scores": None}, False),
     ],
 )
-def test_the_later_version_of_a_request_is_marked(first, changes, expected):
+def test_later_version_of_a_request_is_marked_as_conflict(first, changes, expected):
     digests = digest_versions(build_rows(EVENTS, [first, first | changes]))
     assert mark_conflicts(digests, np.array([0, 0])).tolist() == [False, expected]
     assert mark_conflicts(digests, np.array([0, 0]), np.array([1, 0])).tolist() == [expected, False]

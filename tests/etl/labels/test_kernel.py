@@ -154,7 +154,7 @@ def test_satisfaction_is_null_on_the_last_day_even_if_reformulated():
 
 
 @pytest.mark.parametrize(("search_count", "expected"), [(1000, False), (1001, True)])
-def test_automated_starts_above_the_limit(search_count, expected):
+def test_user_day_is_automated_only_above_the_search_limit(search_count, expected):
     labels = label_one_user(*((1, 10 * index, f"q{index}") for index in range(search_count)))
     assert {label["automated"] for label in labels} == {expected}
 

@@ -55,19 +55,19 @@ def semantic(spark):
     return prepare_relatedness(spark, RelatednessSettings())
 
 
-def test_always_relates_everything():
+def test_always_rule_marks_every_pair_related():
     assert all(
         mark_pairs(prepare_relatedness(None, RelatednessSettings(related="always")), UNRELATED)
     )
 
 
-def test_lexical_sees_spelling_but_not_meaning():
+def test_lexical_rule_marks_only_similar_spellings():
     lexical = prepare_relatedness(None, RelatednessSettings(related="lexical"))
     assert all(mark_pairs(lexical, LEXICALLY_RELATED))
     assert not any(mark_pairs(lexical, SEMANTICALLY_RELATED + UNRELATED))
 
 
-def test_semantic_also_sees_meaning(semantic):
+def test_semantic_rule_marks_similar_spellings_and_meanings(semantic):
     assert all(mark_pairs(semantic, LEXICALLY_RELATED + SEMANTICALLY_RELATED))
     assert not any(mark_pairs(semantic, UNRELATED))
     assert semantic.mark_related(pa.array([], pa.string()), pa.array([], pa.string())).shape == (0,)
@@ -107,7 +107,7 @@ def test_overlap_equals_a_plain_count_of_shared_grams(pairs):
 
 @given(PAIRS)
 @examples(max_examples=50)
-def test_a_pair_has_one_result_alone_in_a_batch_and_reversed(semantic, pairs):
+def test_result_is_independent_of_batch_and_pair_order(semantic, pairs):
     vectors = load_vectors(str(cache.prepare_vectors(semantic.settings.model)[0]))
 
     def compute_cosines(some):

@@ -17,13 +17,13 @@ from tests.support.logs import get_time
         (("u", 5, "tea", None), 2),
     ],
 )
-def test_an_id_joins_only_nearby_rows_of_one_user_and_query(second_row, expected_count):
+def test_search_id_groups_rows_of_one_user_and_query_within_the_max_gap(second_row, expected_count):
     rows = [(u, get_time(0, s), q, i) for u, s, q, i in [second_row, ("u", 0, "tea", "id")]]
     assert len(find_requests(build_events(rows)).first_rows) == expected_count
 
 
 @pytest.mark.parametrize(("ids", "expected"), [("121", [0, 1, 0]), ("111", [0, 1, 2])])
-def test_a_returning_query_continues_its_request_unless_the_id_is_per_visit(ids, expected):
+def test_repeated_query_joins_its_request_unless_search_id_is_per_visit(ids, expected):
     queries = ["tea", "rice", "tea"]
     rows = [("u", get_time(0, 10 * n), queries[n], ids[n]) for n in range(3)]
     assert find_requests(build_events(rows)).row_requests.tolist() == expected

@@ -7,5 +7,5 @@ from tests.support.reference import normalize_text
 
 
 @given(st.lists(st.text() | st.text("aA \n\t\u00a0\u3000\u0301ΣİＡ"), min_size=1))
-def test_a_column_is_normalised_like_each_of_its_texts(queries):
+def test_normalize_queries_equals_normalize_query(queries):
     assert normalize_queries(pa.array(queries)).to_pylist() == list(map(normalize_text, queries))

@@ -34,14 +34,14 @@ def test_through_precedes_the_last_plausible_day(users_by_day, expected):
     assert infer_through(sketch_days(users_by_day), today=get_day(365)) == get_day(expected)
 
 
-def test_through_is_never_today():
+def test_through_excludes_the_current_day():
     assert infer_through(sketch_days({0: 9, 1: 9, 2: 9}), today=get_day(1)) == get_day(0)
 
 
 @pytest.mark.parametrize(
     ("users_by_day", "expected"), [({}, 5), ({6: 300, 7: 2}, 5), ({6: 300, 7: 3}, 6), ({20: 1}, 5)]
 )
-def test_a_later_run_compares_with_the_published_days(users_by_day, expected):
+def test_through_uses_the_published_days_as_reference(users_by_day, expected):
     published = {get_day(number): 300 for number in range(6)}
     through = infer_through(sketch_days(users_by_day), get_day(365), get_day(5), published)
     assert through == get_day(expected)
