@@ -11,6 +11,7 @@ from safro_cli.simulator.sessions import simulate_sessions
 from safro_cli.simulator.truth import Yardstick
 
 MAX_LOSS = 0.02  # the default guardrail, within which the reachable gain is measured
+_GUARDRAIL_SEARCHES = 40_000
 
 
 class Week(NamedTuple):
@@ -36,12 +37,13 @@ def run_closed_loop(cli, directory, shop, user_count, week_count, explore, seed=
         log, through = directory / f"days-to-{day_count}", START + timedelta(days=day_count - 1)
         write_log(rounds, str(log))
         rounds.clear()
-        yardstick = Yardstick(shop, searches=4000, day=day_count - 1)
-        changes = yardstick.compute_guardrail_changes(served_by(ranker, explore))
+        large_sample = Yardstick(shop, _GUARDRAIL_SEARCHES, day=day_count - 1)
+        changes = large_sample.compute_guardrail_changes(served_by(ranker, explore))
         result = cli("run", log, "--lake", lake, "--config", config, "--through", through)
         status = json.loads(cli("status", "--lake", lake, "--json").stdout)
         ranker = Ranker.load(lake, seed=seed + day_count)
         promoted = Ranker.load(lake, status["promoted"] or "production")
+        yardstick = Yardstick(shop, searches=4000, day=day_count - 1)
         share = yardstick.share_of_gain(served_by(promoted), MAX_LOSS)
         weeks.append(Week(day_count, changes, result.code, result.stderr, status, share))
         if on_week:
