@@ -6,6 +6,7 @@ from pydantic import Field, model_validator
 
 from safro.fusion_settings import FusionSettings
 from safro.settings import SettingsSection
+from safro.statistics.guardrails import GuardrailRule
 
 Method = Literal["expectation", "drpo", "grpo", "ddpg", "rlur", "auro", "fixed", "production"]
 Target = Literal["auto", "label", "no_quick_switch"]
@@ -131,6 +132,10 @@ class GuardrailSettings(SettingsSection):
     def get_limit(self, objective: str) -> float:
         """Return the largest allowed relative loss of `objective`; 1 means no guardrail."""
         return self.limits.get(objective, self.max_loss)
+
+    def get_rule(self, objective: str) -> GuardrailRule:
+        limit = self.get_limit(objective)
+        return GuardrailRule(limit, max(self.max_risk, limit))
 
 
 class EvaluationSettings(SettingsSection):

@@ -1,15 +1,8 @@
-"""Fixed-horizon intervals with users as units, from sums over a fixed number of user buckets.
+"""The stored forms of estimates. Commands that only read them do not import SciPy."""
 
-A user's searches are not independent, but buckets are, and the driver sees only the buckets.
-"""
-
-from dataclasses import dataclass
-
-import numpy as np
 from pydantic import BaseModel
-from scipy.special import stdtrit
 
-BUCKETS = 256
+BUCKETS = 256  # users are hashed into these clusters, so the driver's sums do not grow with the log
 
 
 class Interval(BaseModel):
@@ -19,39 +12,23 @@ class Interval(BaseModel):
     low: float
     high: float
 
+    @classmethod
+    def from_margin(cls, value: float, margin: float) -> Interval:
+        return cls(value=value, low=value - margin, high=value + margin)
+
     @property
     def excludes_zero(self) -> bool:
         return self.low > 0 or self.high < 0
 
 
-@dataclass(frozen=True)
-class Estimate:
-    """A value and each bucket's influence on it, whose norm is the delta-method standard error."""
+class Effect(BaseModel):
+    """One metric in both arms. The means are plain; the intervals are adjusted by CUPED."""
 
-    value: float
-    influence_values: np.ndarray  # [buckets]
-    bucket_count: int  # of the buckets that contain a user
-
-    @classmethod
-    def from_ratio(cls, numerator: np.ndarray, denominator: np.ndarray) -> Estimate:
-        """Return the ratio of the totals of `numerator` and `denominator`, each [buckets]."""
-        bucket_count, total = int(np.count_nonzero(denominator)), denominator.sum()
-        if bucket_count < 2:
-            return cls(np.nan, np.zeros(len(numerator)), bucket_count)
-        value = numerator.sum() / total
-        correction = np.sqrt(bucket_count / (bucket_count - 1))
-        return cls(value, (numerator - value * denominator) / total * correction, bucket_count)
-
-    def __sub__(self, other: Estimate) -> Estimate:
-        return Estimate(
-            self.value - other.value,
-            self.influence_values - other.influence_values,
-            min(self.bucket_count, other.bucket_count),
-        )
-
-    def compute_interval(self) -> Interval | None:
-        """Return Student's 95% interval, or None if fewer than two buckets contain users."""
-        if self.bucket_count < 2:
-            return None
-        margin = stdtrit(self.bucket_count - 1, 0.975) * np.linalg.norm(self.influence_values)
-        return Interval(value=self.value, low=self.value - margin, high=self.value + margin)
+    control: float
+    treatment: float
+    difference: Interval  # a confidence sequence, except in format 1
+    fixed_horizon: Interval | None = None  # of the difference; valid for a single look
+    relative: Interval | None = None  # a confidence sequence; None if the control may be 0
+    # Of the relative change too. Each end is a one-sided 95% bound.
+    sequential_bounds: Interval | None = None
+    fixed_horizon_bounds: Interval | None = None

@@ -5,10 +5,10 @@ from functools import partial
 
 from matplotlib.axes import Axes
 
+from safro.statistics.intervals import Interval
 from safro_pipeline.comparison.summary import REFERENCE, ComparisonSummary
 from safro_pipeline.report.blocks import MISSING, Chart, ReportSection, ReportTable, format_interval
 from training.comparison.variants import VARIANTS
-from training.evaluation.records import Interval
 
 HEADINGS = {
     "reward_model": "Reward model",

@@ -6,10 +6,10 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel
-from scipy.special import stdtrit
 
+from safro.statistics.estimate import Estimate
+from safro.statistics.intervals import Interval
 from training.comparison.variants import ENTROPIES, GROUP_SIZES
-from training.evaluation.records import Interval
 
 SUMMARY_FILE = "comparison/summary.json"
 SUMMARY_FORMAT = 2
@@ -157,6 +157,4 @@ class SeedResults:
 
 def _compute_interval(values: np.ndarray) -> Interval:
     """Return the mean of `values` with its 95% t interval."""
-    mean, count = values.mean(), len(values)
-    margin = stdtrit(count - 1, 0.975) * values.std(ddof=1) / np.sqrt(count)
-    return Interval(value=mean, low=mean - margin, high=mean + margin)
+    return Estimate.from_ratio(values, np.ones(len(values))).compute_interval()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
-from training.evaluation.records import Interval
+from safro.statistics.intervals import Interval
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

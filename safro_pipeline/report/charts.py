@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from safro.statistics.intervals import Interval
 from safro_pipeline.report.blocks import Chart
-from training.evaluation.records import Interval
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

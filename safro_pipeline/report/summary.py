@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from safro.statistics.guardrails import OffPolicyStatus
 from safro_pipeline.report.blocks import (
     Finding,
     ReportBlock,
@@ -15,7 +16,6 @@ from training.evaluation.records import (
     Evaluation,
     ExplorationAdvice,
     Guardrail,
-    GuardrailStatus,
     Verdict,
     WeightsEvaluation,
 )
@@ -26,7 +26,7 @@ _HEADLINES: dict[Verdict, Finding] = {
     "inconclusive": Finding("unsure", "We cannot yet tell whether the new policy is better."),
     "unverifiable": Finding("unsure", "This log cannot show whether the new policy is better."),
 }
-_STATUS_LABELS: dict[GuardrailStatus, str] = {
+_STATUS_LABELS: dict[OffPolicyStatus, str] = {
     "passed": "within limit",
     "unproved": "not yet proved",
     "exceeded": "probably past limit",
@@ -53,7 +53,7 @@ def build_headline(run: Run) -> Finding:
     return _HEADLINES[evaluation.verdict]
 
 
-def list_guardrails(evaluation: Evaluation, *statuses: GuardrailStatus) -> list[str]:
+def list_guardrails(evaluation: Evaluation, *statuses: OffPolicyStatus) -> list[str]:
     """Return the names of the metrics whose guardrail has one of `statuses`."""
     return [name for name, result in evaluation.guardrails.items() if result.status in statuses]
 

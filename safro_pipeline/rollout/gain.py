@@ -8,7 +8,7 @@ overlap, and together they promote under 5% of the canaries that have no gain.
 from collections.abc import Sequence
 
 from safro.statistics.metrics import REFORMULATION, SATISFACTION
-from safro_pipeline.analysis.sequential.guardrails import describe_effect
+from safro_pipeline.analysis.sequential.descriptions import describe_effect
 from safro_pipeline.analysis.sequential.results import Assessment
 
 PLANNED_LOOK_DAYS = (14, 21, 28)

@@ -9,7 +9,7 @@ from dataclasses import replace
 from safro.assignment import ArmName
 from safro.lake.promotion_state import PromotionState
 from safro.statistics.metrics import SATISFACTION
-from safro_pipeline.analysis.sequential.guardrails import describe_effect, describe_harm
+from safro_pipeline.analysis.sequential.descriptions import describe_effect, describe_harm
 from safro_pipeline.analysis.sequential.results import Assessment
 from safro_pipeline.rollout.evidence import RolloutEvidence
 from safro_pipeline.rollout.gain import describe_gain

@@ -1,7 +1,7 @@
 """Results of a comparison of arms, with chosen values."""
 
-from safro_pipeline.analysis.sequential.results import Assessment, Effect, GuardrailCheck
-from training.evaluation.records import Interval
+from safro.statistics.intervals import Effect, Interval
+from safro_pipeline.analysis.sequential.results import Assessment, GuardrailCheck
 
 
 def create_effect(change, margin=0.05):

@@ -16,19 +16,34 @@ mean(q(policy) - q(pool)), which is the only part that a wrong model can bias.
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
+from safro.statistics.estimate import Estimate, divide_or_zero
 from training.evaluation.axes import CHALLENGER
 from training.evaluation.samples import OffPolicySamples
-from training.evaluation.standard_errors import (
-    ClusteredEstimate,
-    UserClusters,
-    compute_effective_size,
-)
 
 _MEAN_WEIGHT_TOLERANCE = 0.1
+_MAX_CLUSTERS = 4096  # more users share clusters, which keeps the variance estimate unbiased
 
 FIRST, SECOND = range(2)  # the `pair` axis: the challenger, and the policy it is compared with
 PoolPair = tuple[int, int]
+
+
+class UserClusters:
+    """Groups rows by `users` [rows]. Each row counts by its `sample_weights` [rows]."""
+
+    def __init__(self, users: np.ndarray, sample_weights: np.ndarray) -> None:
+        distinct_users, user_indices = np.unique(users, return_inverse=True)
+        self.user_count = len(distinct_users)
+        self.row_shares = sample_weights / sample_weights.sum()
+        cells = (user_indices % _MAX_CLUSTERS, np.arange(len(users)))
+        self._shares = sparse.csr_array((self.row_shares, cells))  # [clusters, rows]
+
+    def compute_mean(self, values: np.ndarray) -> Estimate:
+        """Return the weighted mean [...] of `values` [rows, ...]."""
+        sums = (self._shares @ values.reshape(len(values), -1)).reshape(-1, *values.shape[1:])
+        shares = self._shares.sum(axis=1).reshape(-1, *[1] * (values.ndim - 1))
+        return Estimate.from_ratio(sums, shares)
 
 
 class PoolStatistics(NamedTuple):
@@ -93,13 +108,19 @@ class PolicyPair:
         )
 
 
-def estimate_ips(pair: PolicyPair, pools: PoolPair, target: int) -> ClusteredEstimate:
+def compute_effective_size(weights: np.ndarray) -> np.ndarray:
+    """Return the effective sample size [...] of importance `weights` [rows, ...]."""
+    weights = weights.astype(np.float64)
+    return divide_or_zero(weights.sum(axis=0) ** 2, (weights**2).sum(axis=0))
+
+
+def estimate_ips(pair: PolicyPair, pools: PoolPair, target: int) -> Estimate:
     """Return both policies' values [pair] by inverse propensity scoring."""
     observed = pair.samples.observed[:, target, None]
     return pair.clusters.compute_mean(pair.get_importance(pools) * observed)
 
 
-def estimate_snips(pair: PolicyPair, pools: PoolPair, target: int) -> ClusteredEstimate:
+def estimate_snips(pair: PolicyPair, pools: PoolPair, target: int) -> Estimate:
     """Return both policies' values [pair] by self-normalised inverse propensity scoring."""
     mean_weight = pair.clusters.compute_mean(pair.get_importance(pools))
     return estimate_ips(pair, pools, target) / mean_weight
@@ -107,7 +128,7 @@ def estimate_snips(pair: PolicyPair, pools: PoolPair, target: int) -> ClusteredE
 
 def estimate_doubly_robust(
     pair: PolicyPair, pools: PoolPair, target: int, residuals: np.ndarray | None = None
-) -> ClusteredEstimate:
+) -> Estimate:
     """Return both policies' values [pair] by the doubly robust estimator.
 
     `residuals` [b] replaces the samples' own, for a caller that caps outliers.

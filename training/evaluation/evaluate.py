@@ -7,6 +7,7 @@ import numpy as np
 
 from safro.assignment import PRODUCTION
 from safro.bundle import FixedWeights, Policy
+from safro.statistics.estimate import Estimate
 from training.algorithms.reward_model import RewardModel
 from training.context import OUTCOMES, TrainingContext
 from training.data.examples import Block, Split
@@ -45,7 +46,6 @@ from training.evaluation.samples import (
 )
 from training.evaluation.segments import SegmentAccumulator
 from training.evaluation.significance import SignificanceLevel
-from training.evaluation.standard_errors import ClusteredEstimate
 from training.evaluation.tradeoff import compute_tradeoff, find_best_fixed_vector
 from training.threads import map_in_threads
 
@@ -270,7 +270,7 @@ def estimate_outcomes(result: gate.SatisfactionResult) -> dict[str, OutcomeEstim
     }
 
 
-def _describe_pair(values: ClusteredEstimate) -> PairedEstimate:
+def _describe_pair(values: Estimate) -> PairedEstimate:
     return PairedEstimate(
         challenger=values[FIRST].compute_interval(),
         incumbent=values[SECOND].compute_interval(),

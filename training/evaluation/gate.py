@@ -22,6 +22,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from safro.statistics.intervals import Interval
 from training.evaluation.axes import (
     CHALLENGER,
     COMPARED_POLICIES,
@@ -35,19 +36,13 @@ from training.evaluation.estimators import (
     SECOND,
     PolicyPair,
     PoolPair,
+    UserClusters,
     estimate_doubly_robust,
 )
-from training.evaluation.guardrails import RelativeChange, estimate_relative_change
 from training.evaluation.pools import POOL_SHARES
-from training.evaluation.records import (
-    FusionDiagnostics,
-    Guardrail,
-    GuardrailStatus,
-    Interval,
-    Verdict,
-)
+from training.evaluation.records import FusionDiagnostics, Guardrail, Verdict
+from training.evaluation.relative_change import estimate_relative_change
 from training.evaluation.samples import OffPolicySamples, compute_predicted_means, select_rows
-from training.evaluation.standard_errors import UserClusters
 from training.settings import EvaluationSettings, RunSettings
 
 MIN_USERS = 30
@@ -159,7 +154,7 @@ def compare_satisfaction(
     pools = pair.choose_pools(errors, settings.min_effective_size)
     if not pair.differs.any():
         reason = "The challenger gives the incumbent's list on every explored search."
-        no_gain = Interval(value=0, low=0, high=0)
+        no_gain = Interval.from_margin(0, 0)
         return SatisfactionResult("inconclusive", reason, pair, pools, no_gain)
     if problem := _check_overlap(pair, pools, settings):
         return SatisfactionResult("unverifiable", problem, pair, pools)
@@ -242,34 +237,22 @@ def _check_overlap(pair: PolicyPair, pools: PoolPair, settings: EvaluationSettin
 def _check_guardrail(
     name: str, target: int, pair: PolicyPair | None, predicted: np.ndarray, settings: RunSettings
 ) -> Guardrail:
-    limit = settings.guardrails.get_limit(name)
-    max_risk = max(settings.guardrails.max_risk, limit)
+    rule = settings.guardrails.get_rule(name)
     amount, baseline = predicted[[CHALLENGER, PRODUCTION_POLICY], target]
     predicted_change = float(amount / baseline - 1) if baseline > 0 else 0.0
     min_size = settings.evaluation.min_effective_size
-    change = estimate_relative_change(pair, target, predicted_change, min_size) if pair else None
+    result = estimate_relative_change(pair, target, predicted_change, min_size) if pair else None
+    change, lower_bound = result or (None, None)
     return Guardrail(
-        status=_get_guardrail_status(change, predicted_change, limit, max_risk),
-        limit=limit,
-        max_risk=max_risk,
+        status=rule.check_off_policy(
+            change.value if change else predicted_change, change, lower_bound
+        ),
+        limit=rule.limit,
+        max_risk=rule.max_risk,
         predicted_change=predicted_change,
-        change=change.interval if change else None,
-        lower_bound=change.lower_bound if change else None,
+        change=change,
+        lower_bound=lower_bound,
     )
-
-
-def _get_guardrail_status(
-    change: RelativeChange | None, predicted_change: float, limit: float, max_risk: float
-) -> GuardrailStatus:
-    if limit >= 1:
-        return "off"
-    if change is None:
-        return "exceeded" if predicted_change < -limit else "unproved"
-    if change.interval.high < -limit:
-        return "broken"
-    if change.interval.value < -limit:
-        return "exceeded"
-    return "passed" if change.lower_bound >= -max_risk else "unproved"
 
 
 def _shows_harm(guardrail: Guardrail) -> bool:

@@ -14,8 +14,8 @@ from training.evaluation.axes import (
     PRODUCTION_POLICY,
     SATISFACTION,
 )
-from training.evaluation.guardrails import BOUND_TAIL, cap_outliers, compute_pooling_errors
 from training.evaluation.records import ExplorationAdvice, ExplorationPlan, Guardrail
+from training.evaluation.relative_change import BOUND_TAIL, cap_outliers, compute_pooling_errors
 from training.evaluation.samples import OffPolicySamples, compute_predicted_means
 from training.evaluation.significance import compute_level
 from training.settings import EvaluationSettings

@@ -7,11 +7,11 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from safro.statistics.guardrails import OffPolicyStatus
 from safro.statistics.intervals import Interval
 
 Verdict = Literal["better", "worse", "inconclusive", "unverifiable"]
 SegmentType = Literal["user", "context", "query"]
-GuardrailStatus = Literal["passed", "unproved", "exceeded", "broken", "off"]
 
 
 class SignificanceTest(BaseModel):
@@ -26,7 +26,7 @@ class SignificanceTest(BaseModel):
 class Guardrail(BaseModel):
     """One metric's change per search, relative to the production weights."""
 
-    status: GuardrailStatus
+    status: OffPolicyStatus
     limit: float  # the largest allowed loss; 1 means that the guardrail is off
     max_risk: float  # the loss that lower_bound must exclude
     predicted_change: float  # by the outcome model alone

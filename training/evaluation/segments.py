@@ -6,21 +6,21 @@ from collections import defaultdict
 import numpy as np
 
 from safro.features import normalize_context_value
+from safro.statistics.intervals import Interval
 from safro.text import normalize_query
 from training.context import OUTCOMES, TrainingContext
 from training.evaluation.axes import CHALLENGER, INCUMBENT
-from training.evaluation.estimators import FIRST, SECOND, PolicyPair, estimate_doubly_robust
+from training.evaluation.estimators import (
+    FIRST,
+    SECOND,
+    PolicyPair,
+    compute_effective_size,
+    estimate_doubly_robust,
+)
 from training.evaluation.gate import SatisfactionResult
 from training.evaluation.ranked_batch import RankedBatch
-from training.evaluation.records import (
-    ExampleRanking,
-    Interval,
-    RankedItems,
-    Segment,
-    SegmentType,
-)
+from training.evaluation.records import ExampleRanking, RankedItems, Segment, SegmentType
 from training.evaluation.samples import OffPolicySamples, select_rows
-from training.evaluation.standard_errors import compute_effective_size
 
 _QUERY_SAMPLE_SEARCHES = 30_000
 _MAX_QUERIES = 10

@@ -8,7 +8,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from etl.jobs.study.cohort import Cohort
-from safro.statistics.intervals import BUCKETS, Estimate
+from safro.statistics.estimate import Estimate
+from safro.statistics.intervals import BUCKETS
 
 # How many of the columns of `build_controls` each nested model reads.
 CONTROL_COUNTS = {"none": 1, "prior": 16, "next_day": 20, "horizon": 28}

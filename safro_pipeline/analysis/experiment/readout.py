@@ -6,7 +6,8 @@ from datetime import date
 import numpy as np
 
 from safro.errors import SettingsError
-from safro.statistics.intervals import Estimate
+from safro.statistics.estimate import Estimate
+from safro.statistics.intervals import Effect, Interval
 from safro.statistics.metrics import (
     RETENTION,
     RatioMetric,
@@ -23,14 +24,13 @@ from safro_pipeline.analysis.experiment.result import (
 )
 from safro_pipeline.analysis.experiment.settings import ExperimentSettings
 from safro_pipeline.analysis.sequential.assessment import assess_arms
-from safro_pipeline.analysis.sequential.effects import MIN_BUCKETS
-from safro_pipeline.analysis.sequential.guardrails import (
+from safro_pipeline.analysis.sequential.descriptions import (
     describe_effect,
     describe_guardrail,
     describe_harm,
 )
-from safro_pipeline.analysis.sequential.results import Assessment, Effect
-from training.evaluation.records import Interval
+from safro_pipeline.analysis.sequential.effects import MIN_BUCKETS
+from safro_pipeline.analysis.sequential.results import Assessment
 from training.settings import GuardrailSettings
 
 _ALPHA = 0.05  # shared equally by the arms that are compared with the control
@@ -113,4 +113,4 @@ def _estimate_retention_gap(treatment: ArmSums, control: ArmSums, index: int) ->
         for sums in (treatment.current, control.current)
     )
     gap = treated - untreated
-    return gap.compute_interval() if gap.bucket_count >= MIN_BUCKETS else None
+    return gap.compute_interval() if gap.cluster_count >= MIN_BUCKETS else None

@@ -5,8 +5,8 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from safro_pipeline.analysis.sequential.results import Effect, GuardrailCheck
-from training.evaluation.records import Interval
+from safro.statistics.intervals import Effect, Interval
+from safro_pipeline.analysis.sequential.results import GuardrailCheck
 
 EXPERIMENT_FILE = "experiment.json"
 EXPERIMENT_FORMAT = 2

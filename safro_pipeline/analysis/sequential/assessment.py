@@ -6,7 +6,6 @@ from datetime import date
 from safro.statistics.metrics import get_feedback_metrics, list_metrics
 from safro.statistics.sums import ArmSums
 from safro_pipeline.analysis.sequential.effects import estimate_effects
-from safro_pipeline.analysis.sequential.guardrails import check_guardrail
 from safro_pipeline.analysis.sequential.results import Assessment, GuardrailCheck
 from training.settings import GuardrailSettings
 
@@ -28,20 +27,15 @@ def assess_arms(
         metric.name: estimate_effects(metric, treatment, control, period_starts, alpha)
         for metric in list_metrics(control.objectives)
     }
-    guarded = {
-        objective: get_feedback_metrics(objective)
-        for objective in control.objectives
-        if guardrails.get_limit(objective) < 1
-    }
+    rules = {objective: guardrails.get_rule(objective) for objective in control.objectives}
     assessments = []
     for look, day in enumerate(days):
         metrics = {name: effect for name, series in effects.items() if (effect := series[look])}
         checks = {}
-        for objective, names in guarded.items():
-            per_search, per_user = (metrics.get(metric.name) for metric in names)
-            if per_search is None or per_search.control > 0:
-                limit = guardrails.get_limit(objective)
-                status = check_guardrail(per_search, per_user, limit, guardrails.max_risk)
-                checks[objective] = GuardrailCheck(limit=limit, status=status)
+        for objective, rule in rules.items():
+            per_search, per_user = (metrics.get(m.name) for m in get_feedback_metrics(objective))
+            if not rule.is_off and (per_search is None or per_search.control > 0):
+                status = rule.check_online(per_search, per_user)
+                checks[objective] = GuardrailCheck(limit=rule.limit, status=status)
         assessments.append(Assessment(day=day, metrics=metrics, guardrails=checks))
     return assessments

@@ -3,7 +3,8 @@
 import numpy as np
 
 from etl.jobs.study.kernel import BEHAVIOURS, GAP_NAMES
-from safro.statistics.intervals import Estimate, Interval
+from safro.statistics.estimate import Estimate
+from safro.statistics.intervals import Interval
 from safro_pipeline.analysis.study.result import BehaviourGroup, OutcomeGroup
 
 
@@ -37,4 +38,5 @@ def summarize_behaviours(sums: np.ndarray) -> dict[str, BehaviourGroup]:
 def _estimate_means(cells: np.ndarray) -> list[Interval | None]:
     """Return the mean of each sum in `cells` [BUCKETS, 1 + sums], whose first column counts."""
     counts, *totals = cells.T
-    return [Estimate.from_ratio(total, counts).compute_interval() for total in totals]
+    means = (Estimate.from_ratio(total, counts) for total in totals)
+    return [mean.compute_interval() if mean.cluster_count > 1 else None for mean in means]

@@ -10,7 +10,8 @@ from etl.jobs.study.regression import CONTROL_COUNTS, Residuals, residualize_on
 from etl.jobs.study.settings import StudySettings
 from etl.settings import LabelSettings
 from safro.errors import InsufficientDataError
-from safro.statistics.intervals import Estimate, Interval
+from safro.statistics.estimate import Estimate
+from safro.statistics.intervals import Interval
 from safro_pipeline.analysis.study.groups import summarize_behaviours, summarize_outcome_groups
 from safro_pipeline.analysis.study.result import Contribution, LabelVariant, Study, StudyVerdict
 
@@ -89,7 +90,7 @@ def summarize_study(
         users=sums.user_count,
         user_days=user_day_count,
         explained={
-            "the label alone": constant.estimate_gain(0).value,
+            "the label alone": float(constant.estimate_gain(0).value),
             "prior activity": 1 - prior.squared_error.sum() / total_error,
             "and next-day return": 1 - unexplained,
             "and the label": 1 - unexplained * (1 - beyond_prior.gain.value),
@@ -134,7 +135,7 @@ def _compute_paper_criterion(gram: np.ndarray) -> float | None:
 
 def _get_interval(estimate: Estimate) -> Interval:
     """A constant label has no estimate, and adds exactly 0."""
-    return estimate.compute_interval() or Interval(value=0, low=0, high=0)
+    return estimate.compute_interval() if estimate.cluster_count > 1 else Interval.from_margin(0, 0)
 
 
 def _estimate_contribution(residuals: Residuals) -> Contribution:

@@ -12,8 +12,7 @@ from safro.statistics.metrics import ACTIVE_DAYS, LABEL_METRICS, RatioMetric
 from safro.statistics.sums import ArmSums
 from safro_pipeline.analysis.experiment.readout import decide_experiment_verdict
 from safro_pipeline.analysis.sequential.effects import estimate_effects
-from safro_pipeline.analysis.sequential.guardrails import check_guardrail
-from tests.support.assessments import create_assessment, create_effect
+from tests.support.assessments import create_assessment
 
 PER_USER = RatioMetric("per_user", "", "value", "assigned")
 PER_SEARCH = RatioMetric("per_search", "", "value", "searches")
@@ -131,23 +130,6 @@ def test_look_ignores_later_days():
 def test_arm_of_few_users_has_no_effect():
     small, large = (create_arm({"value": np.arange(n)[None]}) for n in (19, 100))
     assert estimate_effects(PER_USER, pad_users(small, 100), large) == [None]
-
-
-@pytest.mark.parametrize(
-    ("per_search", "per_user", "expected"),
-    [
-        ((0.0, 0.05), (0.0, 0.3), "passed"),
-        ((0.0, 0.3), (0.0, 0.3), "unproved"),  # the bound does not exclude max_risk
-        ((-0.03, 0.05), (-0.03, 0.3), "unproved"),  # the estimate is beyond the limit
-        ((-0.10, 0.10), (-0.10, 0.3), "suspect"),
-        ((-0.10, 0.05), (-0.10, 0.3), "violated"),
-        ((-0.10, 0.05), (0.05, 0.3), "unproved"),  # more searches, and no loss per user
-        ((0.0, 0.05), (-0.20, 0.05), "violated"),
-    ],
-)
-def test_guardrail_status(per_search, per_user, expected):
-    effects = create_effect(*per_search), create_effect(*per_user)
-    assert check_guardrail(*effects, limit=0.02, max_risk=0.10) == expected
 
 
 @pytest.mark.parametrize(

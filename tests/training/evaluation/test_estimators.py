@@ -10,12 +10,13 @@ from training.evaluation.estimators import (
     FIRST,
     SECOND,
     PolicyPair,
+    UserClusters,
+    compute_effective_size,
     estimate_doubly_robust,
     estimate_ips,
     estimate_snips,
 )
 from training.evaluation.samples import select_rows
-from training.evaluation.standard_errors import UserClusters, compute_effective_size
 
 OWN_WEIGHTS = (0, 0)
 

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from safro.statistics.intervals import Interval
 from training.evaluation.estimators import FIRST, SECOND, PolicyPair, estimate_doubly_robust
 from training.evaluation.pools import POOL_SHARES
-from training.evaluation.records import Interval
 
 BOUND_TAIL = 0.05
 _PREDICTION_ERROR = 0.01  # the prior standard deviation of the model's error in a relative change
@@ -35,7 +35,7 @@ def estimate_relative_change(
     """Return the change of metric `target`, or None if the log supports no estimate."""
     observed = pair.samples.observed[:, target]
     if not (pair.differs.any() and observed.any()):
-        return RelativeChange(Interval(value=0, low=0, high=0), 0)
+        return RelativeChange(Interval.from_margin(0, 0), 0)
     residuals = pair.samples.residuals[:, target] - observed + cap_outliers(observed)
     shares, uses_model = pair.clusters.row_shares, bool(pair.samples.uses_model.all())
     spread = np.sqrt(shares @ (residuals - shares @ residuals) ** 2)

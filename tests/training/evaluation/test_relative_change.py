@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tests.support.off_policy_samples import create_samples
 from training.evaluation.axes import FIRST_METRIC, PRODUCTION_POLICY
 from training.evaluation.estimators import PolicyPair
-from training.evaluation.guardrails import estimate_relative_change
+from training.evaluation.relative_change import estimate_relative_change
 
 
 def estimate_change(samples, predicted_change=0.0):
