@@ -64,7 +64,7 @@ def start_server(*arguments: str) -> Iterator[tuple[psutil.Popen, int]]:
 
 
 def get_cpu_seconds(process: psutil.Popen) -> float:
-    return sum(sum(worker.cpu_times()[:2]) for worker in process.children())
+    return sum(sum(worker.cpu_times()[:2]) for worker in process.children(recursive=True))
 
 
 def report_latency(name: str, explore: float, *arguments: str) -> None:

@@ -21,13 +21,14 @@ from safro.http import metrics
 from safro.http.options import ServerOptions
 from safro.http.schemas import MAX_BODY_BYTES, ErrorResponse, RankRequest, build_openapi_document
 from safro.http.service import RankService
+from safro.ranker import Ranker
 
 BODY_TIMEOUT_S = 10
 
 
-def create_app(options: ServerOptions) -> Starlette:
-    """Return an application that has loaded its model, and reloads it on a timer."""
-    service = RankService(options)
+def create_app(options: ServerOptions, ranker: Ranker) -> Starlette:
+    """Return an application that serves `ranker`, and reloads it on a timer."""
+    service = RankService(options, ranker)
     token = options.token.get_secret_value().encode() if options.token else None
     openapi_document = build_openapi_document(requires_token=token is not None)
 

@@ -9,7 +9,9 @@ import signal
 import socket
 import tempfile
 import threading
+import time
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import uvicorn
@@ -17,6 +19,7 @@ from uvicorn.config import STARTUP_FAILURE
 from uvicorn.supervisors import Multiprocess
 
 from safro.errors import InputError, TransientError
+from safro.http.connections import LimitedHttpProtocol
 from safro.http.options import ServerOptions
 
 if TYPE_CHECKING:
@@ -27,6 +30,7 @@ logger = logging.getLogger(__name__)
 _KEEP_ALIVE_S = 75  # above the 60 s after which common load balancers close an idle connection
 _SHUTDOWN_TIMEOUT_S = 15
 _WORKER_TIMEOUT_S = 30
+_MAX_RESTART_DELAY_S = 5
 
 
 def resolve_address(host: str, has_token: bool) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
@@ -55,7 +59,7 @@ def run_server(options: ServerOptions) -> None:
         factory=True,
         workers=options.worker_count,
         loop="uvloop",
-        http="httptools",
+        http=LimitedHttpProtocol,
         ws="none",
         lifespan="on",
         log_level="warning",
@@ -81,16 +85,21 @@ def run_server(options: ServerOptions) -> None:
 
 
 def _create_worker_app(options: ServerOptions) -> Starlette:
-    from safro.http.app import create_app  # in the worker, where the metrics directory is set
-
     logging.basicConfig(level=logging.INFO, format="worker %(process)d: %(message)s")
     threading.Thread(target=_exit_with_supervisor, daemon=True).start()
+    started_marker = Path(os.environ["PROMETHEUS_MULTIPROC_DIR"], "started")
     try:
-        app = create_app(options)
+        ranker = options.load_ranker()
+        from safro.http.app import create_app  # this import leaves a metrics file for the process
+
+        app = create_app(options, ranker)
     except Exception as error:
-        # Any other exit code would make the supervisor restart this worker for ever.
         logger.error(f"Cannot start: {error}")
-        raise SystemExit(STARTUP_FAILURE) from None
+        if not started_marker.exists():
+            raise SystemExit(STARTUP_FAILURE) from None  # this exit code stops the supervisor
+        time.sleep(min(options.reload_interval_s, _MAX_RESTART_DELAY_S))
+        raise SystemExit(1) from None
+    started_marker.touch()
     gc.freeze()  # a full collection of the imported modules would stall a request
     return app
 

@@ -4,6 +4,7 @@ import logging
 import uuid
 from contextlib import suppress
 from datetime import UTC, datetime
+from typing import Any
 
 from safro.errors import InvalidRequestError, SettingsError
 from safro.features import History
@@ -13,6 +14,7 @@ from safro.http.options import ServerOptions
 from safro.http.schemas import HealthResponse, RankRequest, RankResponse
 from safro.lake.manifest import Manifest
 from safro.published_history import Histories
+from safro.ranker import Ranker
 
 logger = logging.getLogger(__name__)
 
@@ -20,19 +22,18 @@ logger = logging.getLogger(__name__)
 class RankService:
     """`reload_source` may run in another thread than the other methods."""
 
-    def __init__(self, options: ServerOptions) -> None:
+    def __init__(self, options: ServerOptions, ranker: Ranker) -> None:
         self._options = options
-        self._ranker = options.load_ranker()
+        self._ranker = ranker
         self._log = DecisionLog(options.decision_log) if options.decision_log else None
         self._histories: Histories | None = None
         self._history_version: int | None = None
         self._reload_error: str | None = None
-        self._is_log_failing = False
         self._load_histories()
         self._warm_up_ranker()
 
     def rank_request(self, request: RankRequest) -> RankResponse:
-        """Return the decision for `request`, after appending it to the decision log."""
+        """Return the decision for `request`, after queueing it for the decision log."""
         if request.item_ids is not None and len(request.item_ids) != len(request.scores):
             raise InvalidRequestError(
                 f"item_ids has {len(request.item_ids)} ids for {len(request.scores)} candidates."
@@ -51,14 +52,18 @@ class RankService:
             request.day or ts,
         )
         search_id = uuid.uuid4().hex if request.search_id is None else str(request.search_id)
-        record = None
-        if request.include_record or (self._log and request.user_id is not None):
-            item_ids = request.item_ids or range(len(request.scores))
-            record = decision.record(
-                ts=ts, item_ids=item_ids, search_id=search_id, shown=request.shown
-            )
-        if self._log:
-            metrics.LOG_RECORDS.labels(self._append_record(self._log, record)).inc()
+        item_ids = request.item_ids or range(len(request.scores))
+        arguments: dict[str, Any] = {
+            "ts": ts,
+            "item_ids": item_ids,
+            "search_id": search_id,
+            "shown": request.shown,
+        }
+        record = decision.record(**arguments) if request.include_record else None
+        if self._log and request.user_id is None:
+            metrics.LOG_RECORDS.labels("no_user").inc()
+        elif self._log:
+            self._log.append_decision(decision, arguments)
         metrics.DECISIONS.labels(decision.model).inc()
         return RankResponse(
             weights=decision.weights.tolist(),
@@ -68,7 +73,7 @@ class RankService:
             rollout=decision.rollout,
             greedy_weights=decision.greedy_weights.tolist(),
             search_id=search_id,
-            record=record if request.include_record else None,
+            record=record,
         )
 
     def get_health(self) -> HealthResponse:
@@ -97,23 +102,9 @@ class RankService:
             self._reload_error = None
 
     def close(self) -> None:
-        """Close the decision log."""
+        """Wait until the decision log is written."""
         if self._log:
             self._log.close()
-
-    def _append_record(self, log: DecisionLog, record: dict[str, object] | None) -> str:
-        """Return the outcome's metric label. A log that cannot be written fails no request."""
-        if record is None:
-            return "no_user"
-        try:
-            log.append_record(record)
-        except OSError as error:
-            if not self._is_log_failing:
-                logger.error(f"Cannot write the decision log: {error}")
-            self._is_log_failing = True
-            return "failed"
-        self._is_log_failing = False
-        return "written"
 
     def _load_histories(self) -> None:
         if self._options.loads_histories:

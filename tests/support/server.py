@@ -58,6 +58,12 @@ def start_server(*arguments, command=(sys.executable, "-m", "safro_cli"), **pope
             process.wait(TIMEOUT_S)
 
 
+def read_log(directory):
+    """Return the complete records of a decision log."""
+    contents = (path.read_bytes() for path in sorted(directory.rglob("*.jsonl")))
+    return [json.loads(line) for content in contents for line in content.split(b"\n")[:-1]]
+
+
 def wait_until(condition):
     deadline = time.monotonic() + TIMEOUT_S
     while not condition():

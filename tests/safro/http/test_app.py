@@ -1,6 +1,5 @@
 """The HTTP API, on a real server."""
 
-import json
 import os
 import socket
 from datetime import UTC, datetime
@@ -14,7 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from safro import Ranker
 from safro.http.schemas import MAX_BODY_BYTES, MAX_CANDIDATES, RankRequest
 from tests.support.bundles import OBJECTIVES, create_lake, set_served
-from tests.support.server import start_server
+from tests.support.server import read_log, start_server, wait_until
 
 SCORES = np.random.default_rng(0).random((12, 4)).round(1).tolist()
 REQUEST = {"query": "private text", "scores": SCORES}
@@ -36,11 +35,6 @@ def directory(tmp_path_factory):
 def server(directory):
     with start_server("--lake", directory / "lake", "--decision-log", directory / "log") as server:
         yield server
-
-
-def read_log(directory):
-    paths = sorted((directory / "log").rglob("*.jsonl"))
-    return [json.loads(line) for path in paths for line in path.read_bytes().splitlines()]
 
 
 def read_metric(server, name, **labels):
@@ -70,7 +64,7 @@ def test_logged_record_equals_decision_record(server, directory):
     decision = Ranker.load(directory / "lake").rank(**request, day="2026-03-01")
     expected = decision.record(ts=datetime(2026, 3, 1, 10, tzinfo=UTC), **arguments)
     assert response["record"] == expected
-    assert expected in read_log(directory)
+    wait_until(lambda: expected in read_log(directory / "log"))
     assert not any(path.stat().st_mode & 0o007 for path in (directory / "log").rglob("*.jsonl"))
 
 
@@ -115,6 +109,12 @@ def test_oversized_body_gets_413(server):
     declared = server.send_request("/v1/rank", b"", {"Content-Length": str(MAX_BODY_BYTES + 1)})
     chunked = server.send_request("/v1/rank", iter([b" " * MAX_BODY_BYTES, b" "]))
     assert (declared.status, chunked.status) == (413, 413)
+
+
+def test_oversized_headers_get_400(server):
+    with socket.create_connection(("127.0.0.1", server.port)) as connection:
+        connection.sendall(b"GET /health HTTP/1.1\r\nHost: localhost\r\nX: ".ljust(65_537, b"a"))
+        assert connection.recv(12) == b"HTTP/1.1 400"
 
 
 def test_request_from_web_page_is_refused(server):

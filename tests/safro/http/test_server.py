@@ -3,18 +3,25 @@
 import csv
 import io
 import json
+import os
+import resource
 import shutil
+import signal
+import socket
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import psutil
 import pytest
 
 from safro import Histories, Ranker
 from safro.errors import InputError
+from safro.http.connections import HEADER_TIMEOUT_S
 from safro.http.server import resolve_address
 from tests.support.bundles import set_served
-from tests.support.server import start_server, wait_until
+from tests.support.server import read_log, start_server, wait_until
 
 REQUEST = {"query": "sofa", "scores": [[0.1, 0.5, 0.9, 0.2], [0.7, 0.2, 0, 0.8]], "user_id": "u1"}
 
@@ -104,8 +111,7 @@ def test_no_request_is_lost_across_reloads(cli_without_spark, lake, tmp_path):
     assert {"production", "first"} <= {decision["model"] for decision in decisions}
     assert all(decision["weights"] == expected[decision["model"]] for decision in decisions)
     assert f'safro_requests_total{{status="200"}} {len(results)}.0' in metrics
-    lines = [line for path in log.rglob("*.jsonl") for line in path.read_text().splitlines()]
-    logged_ids = sorted(json.loads(line)["search_id"] for line in lines)
+    logged_ids = sorted(record["search_id"] for record in read_log(log))
     assert logged_ids == sorted(decision["search_id"] for decision in decisions)
 
 
@@ -129,10 +135,89 @@ def test_histories_unwritable_log_and_killed_supervisor(format_1, tmp_path, monk
         actual = [server.send_request("/v1/rank", r).parse_json()["weights"] for r in requests]
         assert actual == expected
         failures = f'safro_log_records_total{{result="failed"}} {len(requests)}.0'
-        assert failures in server.send_request("/metrics").body.decode()
-        workers = psutil.Process(server.process.pid).children()
+        wait_until(lambda: failures in server.send_request("/metrics").body.decode())
+        workers = psutil.Process(server.process.pid).children(recursive=True)
         server.process.kill()
         wait_until(lambda: not any(map(is_alive, workers)))
+
+
+def test_decision_log_survives_deletion_a_killed_writer_and_sigterm(lake, tmp_path):
+    log = tmp_path / "log"
+
+    def send_requests(*search_ids):
+        for search_id in search_ids:
+            assert server.send_request("/v1/rank", REQUEST | {"search_id": search_id}).status == 200
+
+    with start_server("--lake", lake, "--decision-log", log, process_group=0) as server:
+        send_requests("deleted")
+        wait_until(lambda: read_log(log))
+        shutil.rmtree(log)
+        send_requests("after deletion")
+        wait_until(lambda: read_log(log))
+
+        (writer,) = find_processes(server, "safro.http.decision_log")
+        writer.kill()
+        wait_until(lambda: not is_alive(writer))
+        send_requests("after kill")
+        wait_until(lambda: len(read_log(log)) == 2)
+
+        (writer,) = find_processes(server, "safro.http.decision_log")
+        writer.suspend()  # as a stalled disk would
+        try:
+            send_requests(*range(50))
+            os.killpg(server.process.pid, signal.SIGTERM)
+            time.sleep(1)
+            assert server.process.poll() is None
+        finally:
+            writer.resume()
+    assert server.process.returncode == 0
+    expected_ids = {"after deletion", "after kill", *map(str, range(50))}
+    assert sorted(record["search_id"] for record in read_log(log)) == sorted(expected_ids)
+
+
+@pytest.mark.slow
+@pytest.mark.ci
+def test_worker_restart_is_retried_while_the_source_is_unreadable(lake):
+    with start_server("--lake", lake, "--workers", 2, "--reload-interval", 0.1) as server:
+        workers = find_processes(server, "spawn_main")
+        wait_until(lambda: all(map(has_started, workers)))
+        moved = lake.rename(lake.with_name("moved"))
+        workers[0].kill()
+        failures = (line for line in server.process.stderr if "Cannot start" in line)
+        assert next(failures) != next(failures)  # from two processes
+        assert server.send_request("/v1/rank", REQUEST).status == 200
+        moved.rename(lake)
+        workers[1].kill()
+        assert server.send_request("/v1/rank", REQUEST).status == 200
+    assert server.process.returncode == 0
+
+
+def test_idle_connections_past_the_descriptor_limit_do_not_block_requests(lake):
+    def limit_descriptors():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+
+    with start_server("--lake", lake, preexec_fn=limit_descriptors) as server, ExitStack() as stack:
+        active = stack.enter_context(server.open_connection())
+        for _ in range(10):
+            for _ in range(30):
+                stack.enter_context(socket.create_connection(("127.0.0.1", server.port)))
+            assert server.send_request("/health").status == 200
+            assert server.send_request("/v1/rank", REQUEST, connection=active).status == 200
+
+
+@pytest.mark.slow
+@pytest.mark.ci
+def test_late_headers_close_a_connection_and_keep_alive_does_not(lake):
+    with start_server("--lake", lake) as server, ExitStack() as stack:
+        idle, reused = (stack.enter_context(server.open_connection()) for _ in range(2))
+        for connection in (idle, reused):
+            server.send_request("/health", connection=connection)
+        silent = stack.enter_context(socket.create_connection(("127.0.0.1", server.port)))
+        reused.sock.sendall(b"GET /health HTTP/1.1\r\n")
+        for connection in (silent, reused.sock):
+            connection.settimeout(2 * HEADER_TIMEOUT_S)
+            assert connection.recv(1) == b""
+        assert server.send_request("/health", connection=idle).status == 200
 
 
 def test_label_reads_decision_log(cli, lake, tmp_path):
@@ -147,6 +232,16 @@ def test_label_reads_decision_log(cli, lake, tmp_path):
     assert len(events) == 20
     assert {event["model"] for event in events} == {"production", "first"}
     assert {event["explore"] for event in events} == {"0.5"}
+
+
+def find_processes(server, argument):
+    processes = filter(is_alive, psutil.Process(server.process.pid).children(recursive=True))
+    return [process for process in processes if argument in " ".join(process.cmdline())]
+
+
+def has_started(worker):
+    """A worker opens its metrics file after it has loaded the model."""
+    return any("safro-metrics-" in file.path for file in worker.open_files())
 
 
 def is_alive(process):
