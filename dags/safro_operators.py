@@ -3,9 +3,12 @@
 import hashlib
 import json
 import logging
+import os
+import signal
 import subprocess
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import date
 from typing import Any
 
@@ -19,6 +22,7 @@ SERVED_MODEL = Asset("safro_promoted_model")
 # The keys of `safro status --json` that together say what is served to whom.
 _SERVED_KEYS = ("promoted", "canary", "allocation_id")
 _NON_RETRYABLE_EXIT_CODES = {2: "bad settings or input", 3: "a quality gate failed"}
+_TERMINATION_TIMEOUT_S = 3
 
 
 def get_run_day(deployment: DagEnvironment, context: Context) -> date:
@@ -50,24 +54,35 @@ class SafroOperator(BaseOperator):
         """Return the lines of standard output. Standard error is streamed to the task's log."""
         command = [*self.deployment.command, *arguments]
         self.log.info("Running %s", command)
+        cause = ""
         with tempfile.TemporaryFile("w+") as output:
             self._process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=output, stderr=subprocess.PIPE, text=True
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.PIPE,
+                text=True,
+                start_new_session=True,  # so that `on_kill` reaches the children of a wrapper
             )
             try:
                 for line in self._process.stderr or ():
                     self.log.info("%s", line.rstrip())
+                    if line.startswith("Error: "):
+                        cause = line.removeprefix("Error").rstrip()
                 exit_code = self._process.wait()
+            except BaseException:  # execution_timeout is raised as an exception
+                self.on_kill()
+                raise
             finally:
-                self.on_kill()  # execution_timeout is raised as an exception
+                self._process = None
             output.seek(0)
             lines = output.read().splitlines()
         for line in lines:
             self.log.info("%s", line)
         if reason := _NON_RETRYABLE_EXIT_CODES.get(exit_code):
-            raise AirflowFailException(f"safro {arguments[0]} exited {exit_code}: {reason}")
+            raise AirflowFailException(f"safro {arguments[0]} exited {exit_code}: {reason}{cause}")
         if exit_code:
-            raise RuntimeError(f"safro {arguments[0]} exited {exit_code}")
+            raise RuntimeError(f"safro {arguments[0]} exited {exit_code}{cause}")
         return lines
 
     def run_on_lake(self, command: str, *arguments: str) -> list[str]:
@@ -75,9 +90,15 @@ class SafroOperator(BaseOperator):
         return self.run_command(command, *self.deployment.lake_options, *arguments)
 
     def on_kill(self) -> None:
-        if self._process:
-            self._process.kill()  # safe at any point; the JVM exits when its driver does
-            self._process.wait()
+        """End the command's process group, which is safe for the lake at any point."""
+        if process := self._process:
+            # A wrapper such as `docker run` or `sudo` passes SIGTERM on, and cannot pass SIGKILL.
+            with suppress(ProcessLookupError, subprocess.TimeoutExpired):
+                os.killpg(process.pid, signal.SIGTERM)
+                process.wait(_TERMINATION_TIMEOUT_S)
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
 
 
 class LakeCommandOperator(SafroOperator):

@@ -2,8 +2,10 @@
 
 import re
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import cache
 from glob import has_magic
+from typing import Any
 from urllib.parse import unquote
 
 from fsspec.implementations.arrow import ArrowFSWrapper
@@ -44,19 +46,46 @@ class InputFile:
     head: str = ""
 
 
+class _InputTree(ArrowFSWrapper):
+    """fsspec takes an unreadable directory as empty. This raises, if `pattern` could reach it."""
+
+    pattern: str
+
+    def ls(self, path: str, detail: bool = False, **options: Any) -> Any:
+        try:
+            return super().ls(path, detail, **options)
+        except FileNotFoundError:
+            raise
+        except OSError:
+            pairs = zip(path.split("/"), self.pattern.split("/"), strict=False)
+            is_selected = all(name == part or fnmatchcase(name, part) for name, part in pairs)
+            is_named = f"{self.pattern}/".startswith(f"{path}/")
+            if is_named or (is_selected and not _is_hidden(path.rpartition("/")[2])):
+                with translate_read_errors(path):
+                    raise
+            raise
+
+
 def list_files(pattern: str) -> list[str]:
+    """Return `find_files(pattern)`, or raise LogFormatError if nothing matches."""
+    if not (locations := find_files(pattern)):
+        raise LogFormatError(f"There is no file at {pattern}.")
+    return locations
+
+
+def find_files(pattern: str) -> list[str]:
     """Return the locations of the files and Delta tables at a path, directory or glob.
 
     Names that start with `.` or `_` are skipped, as they are by Spark.
 
     Raises:
-        LogFormatError: Nothing matches.
+        LogFormatError: A directory that could hold a match is unreadable.
     """
     location = storage.resolve_location(pattern)
     filesystem, path = storage.open_filesystem(location)
     scheme = location.removesuffix(path)
-    tree = ArrowFSWrapper(filesystem, skip_instance_cache=True)
-    tree.root_marker = "" if scheme else "/"
+    tree = _InputTree(filesystem, skip_instance_cache=True)
+    tree.root_marker, tree.pattern = "" if scheme else "/", path
     paths = []
     with translate_read_errors(location):
         for match in tree.glob(path) if has_magic(path) and not tree.exists(path) else [path]:
@@ -66,8 +95,6 @@ def list_files(pattern: str) -> list[str]:
                 paths.append(match)
             elif tree.isdir(match):
                 paths += _select_visible_files(match, tree.find(match))
-    if not paths:
-        raise LogFormatError(f"There is no file at {pattern}.")
     return [scheme + match for match in paths]
 
 

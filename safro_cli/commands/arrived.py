@@ -1,7 +1,5 @@
 """`safro arrived`."""
 
-from contextlib import suppress
-
 import click
 
 
@@ -9,10 +7,8 @@ import click
 @click.argument("logs", nargs=-1, required=True, metavar="LOG...")
 def arrived(logs: tuple[str, ...]) -> None:
     """Print each path, directory or glob that contains a file, for a scheduler."""
-    from etl.ingest.files import list_files
-    from safro.errors import InputError
+    from etl.ingest.files import find_files
 
     for log in logs:
-        with suppress(InputError):
-            list_files(log)
+        if find_files(log):
             click.echo(log)

@@ -68,7 +68,7 @@ def test_each_run_type_labels_the_expected_day(airflow, start_airflow):
     assert airflow.list_labelled_days() == [str(YESTERDAY), str(YESTERDAY), "2026-03-09"]
 
 
-def test_a_failed_check_starts_no_refresh(airflow, start_airflow):
+def test_failed_check_does_not_trigger_safro_refresh(airflow, start_airflow):
     airflow.environment["RECORDER_FAILS"] = "check"
     start_airflow()
     assert wait_for_dag_run(airflow, "safro_quality", "asset_triggered") == "failed"
