@@ -11,6 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from safro.bundle import Policy
 from safro.features import Features
 from safro.fusion import Fusion, argsort_keys, compute_sort_key_table, rank_candidates
 from training import distributed
@@ -107,6 +108,13 @@ class TrainingContext:
             "score_summary": np.hstack([means, deviations]),
             "displacements": compute_displacements(block.positions, self.profile.top_k),
         }
+
+    def choose_weights(self, policy: Policy, block: Block, terms: np.ndarray) -> np.ndarray:
+        """Return the greedy weights [b, m] of `policy`, which may read other history features."""
+        columns = dict(zip(self.profile.features.history, block.history.T, strict=True))
+        unknown = np.full(len(block), np.nan)
+        histories = np.column_stack([columns.get(n, unknown) for n in policy.features.spec.history])
+        return policy.choose_weights(block.query, block.contexts, histories, terms)
 
     def rank_top_k(self, terms: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Return the lists [b, a, k] for `terms` [b, n, m] under each of `weights` [a, m]."""

@@ -6,6 +6,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from safro.history import HISTORY_FEATURES
+
 ExclusionCause = Literal[
     "conflict",
     "no_candidates",
@@ -38,6 +40,13 @@ class ExampleDay(_ExampleRecord):
     feedback_names: tuple[str, ...] = ()  # the feedback columns that the day has
     example_count: int = 0
     exclusions: tuple[Exclusion, ...] = ()
+
+
+class ExampleLayout(_ExampleRecord):
+    """The names of the elements of the packed arrays in `examples`."""
+
+    objectives: tuple[str, ...]
+    history_features: tuple[str, ...] = HISTORY_FEATURES  # the team's own features follow these
 
 
 class FormulaSuggestion(_ExampleRecord):

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict
 
 from safro.errors import LakeNotFoundError
 from safro.lake import layout, storage
-from safro.lake.example_records import ExampleDay, Readiness
+from safro.lake.example_records import ExampleDay, ExampleLayout, Readiness
 from safro.lake.records import read_record
 
 LAKE_FORMAT = 2
@@ -76,6 +76,7 @@ class Manifest(_Record):
     feedback_match_rate: float | None = None  # of the last run's feedback rows
     examples_source: str | None = None  # digest of all that `examples` was built from
     example_days: dict[date, ExampleDay] = {}
+    example_layouts: dict[int, ExampleLayout] = {}  # by the first version that may have each
     readiness: Readiness | None = None  # of the newest events; None if the log has no scores
     expired: dict[int, str] = {}  # versions of `examples` whose files are gone, and why
     forget_pending: bool = False  # files with forgotten users' rows remain to be deleted
@@ -101,12 +102,23 @@ class Manifest(_Record):
         """The number of events that have a valid weight vector."""
         return sum(count for _, count in self.weight_counts) + self.other_weight_count
 
+    @property
+    def history_features(self) -> tuple[str, ...]:
+        """The feature columns of the published `history`, which is built with `examples`."""
+        return self.get_example_layout(self.tables.get("examples", 0)).history_features
+
     def get_day_revision(self, table: str, day: date | None) -> int:
         """Return a number that grows whenever a run rewrites or adds rows of `day` in `table`.
 
         Compaction does not change it. A `day` of None stands for the rows that have no time.
         """
         return self.day_revisions.get(table, {}).get(str(day), 0)
+
+    def get_example_layout(self, version: int) -> ExampleLayout:
+        """Return the layout of `version` of `examples`; that of the settings if none is stored."""
+        if first_versions := [first for first in self.example_layouts if first <= version]:
+            return self.example_layouts[max(first_versions)]
+        return ExampleLayout(objectives=self.settings.get("fusion", {}).get("objectives", ()))
 
     @classmethod
     def find(cls, lake: str) -> Manifest | None:

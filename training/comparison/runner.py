@@ -66,7 +66,7 @@ class ComparisonRunner:
         context, labels, ndcgs = self._context, [], []
         for block in blocks:
             terms = context.fusion.compute_terms(block.scores)
-            weights = policy.choose_weights(block.query, block.contexts, block.history, terms)
+            weights = context.choose_weights(policy, block, terms)
             lists = rank_candidates(terms, weights)[:, None, : context.profile.top_k]
             outcomes = self._reward_model.predict_outcomes(
                 context.encode_request(block, terms), lists

@@ -12,6 +12,7 @@ import numpy as np
 from safro.errors import InsufficientDataError, LakeStateError
 from safro.lake import storage
 from safro.lake.delta_files import list_data_files
+from safro.lake.manifest import Manifest
 from training.data.block import (
     SAMPLE_WEIGHT,
     Block,
@@ -50,6 +51,7 @@ class Examples:
         self._location, self.version = storage.join_path(lake, "examples"), version
         files = sorted(list_data_files(self._location, version), key=lambda f: f.partition["shard"])
         self._files = {s: [f for f in files if f.partition["split"] == s] for s in SPLITS}
+        self.layout = (Manifest.find(lake) or Manifest()).get_example_layout(version)
         self._days: list[date] | None = None
 
     def count_searches(self, split: Split) -> int:

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 
 from safro.errors import InputError, LakeStateError
-from safro.history import HISTORY_FEATURES
 from safro.lake import storage
 from safro.lake.manifest import Manifest
 from training.data.block import Rows, buffer_rows, concatenate_rows, select_rows, stack_candidates
@@ -29,7 +28,6 @@ class ExampleLoader:
     def __init__(
         self,
         examples: Examples,
-        objectives: tuple[str, ...],
         split: Split,
         batch_size: int,
         seed: int | None,
@@ -39,7 +37,8 @@ class ExampleLoader:
         self._examples, self._split, self._batch_size = examples, split, batch_size
         self._seed, self._reader_options = seed, reader_options
         self.version, self.epoch = examples.version, 0
-        self.objectives, self.history_features = objectives, HISTORY_FEATURES
+        self.objectives = examples.layout.objectives
+        self.history_features = examples.layout.history_features
 
     def __iter__(self) -> Iterator[dict[str, torch.Tensor]]:
         rng = None if self._seed is None else np.random.default_rng([self._seed, self.epoch])
@@ -92,13 +91,10 @@ def create_data_loader(
     if batch_size < 1:
         raise InputError(f"batch_size must be at least 1, not {batch_size}.")
     _check_selection(split, cur_shard, shard_count)
-    examples, manifest = _open_examples(lake, version)
+    examples = _open_examples(lake, version)
     options = {"cur_shard": cur_shard, "shard_count": shard_count, "transform_spec": transform_spec}
     options["schema_fields"] = None if transform_spec else [_NUMERIC_COLUMNS]
-    objectives = tuple(manifest.settings["fusion"]["objectives"])
-    return ExampleLoader(
-        examples, objectives, split, batch_size, seed if shuffle else None, options
-    )
+    return ExampleLoader(examples, split, batch_size, seed if shuffle else None, options)
 
 
 def create_batch_reader(
@@ -112,7 +108,7 @@ def create_batch_reader(
     _check_selection(split, options.get("cur_shard"), options.get("shard_count"))
     if options.get("reader_pool_type") == "process":
         raise InputError('reader_pool_type="process" is not supported; use "thread".')
-    return _open_examples(lake, version)[0].create_reader(split, **options)
+    return _open_examples(lake, version).create_reader(split, **options)
 
 
 def _check_selection(split: str, cur_shard: int | None, shard_count: int | None) -> None:
@@ -125,7 +121,7 @@ def _check_selection(split: str, cur_shard: int | None, shard_count: int | None)
         )
 
 
-def _open_examples(lake: str | os.PathLike[str], version: int | None) -> tuple[Examples, Manifest]:
+def _open_examples(lake: str | os.PathLike[str], version: int | None) -> Examples:
     manifest = Manifest.read(lake := storage.resolve_location(lake))
     if (published := manifest.tables.get("examples")) is None:
         raise LakeStateError(f"The lake at {lake} has no examples yet. `safro train` builds them.")
@@ -134,7 +130,7 @@ def _open_examples(lake: str | os.PathLike[str], version: int | None) -> tuple[E
         raise InputError(f"version must be from 0 to the published {published}, not {version}.")
     if reason := manifest.expired.get(version):
         raise LakeStateError(f"Version {version} of the examples is gone: {reason}")
-    return Examples(lake, version), manifest
+    return Examples(lake, version)
 
 
 def _convert_to_tensors(rows: Rows) -> dict[str, torch.Tensor]:

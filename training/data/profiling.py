@@ -61,6 +61,7 @@ def build_profile(examples: Examples, settings: RunSettings) -> DataProfile:
 
     is_all_shown = np.concatenate([(block.positions > 0).all(axis=1) for block in sample])
     spec = FeatureSpec(
+        history=examples.layout.history_features,
         context=_select_context_fields(sample, min_users),
         term_bounds=estimate_term_bounds(terms),
         # If the log holds only shown results, serving passes more candidates than training saw.

@@ -69,7 +69,7 @@ class RankedBatch:
         block, terms = self.block, self.terms
         if policy.fusion.settings != self.context.fusion.settings:  # an older model's scales
             terms = policy.fusion.compute_terms(block.scores)
-        weights = policy.choose_weights(block.query, block.contexts, block.history, terms)
+        weights = self.context.choose_weights(policy, block, terms)
         return weights, rank_candidates(terms, weights)[:, : self.context.profile.top_k]
 
     def _find_pool_members(self, policy: int) -> np.ndarray:
