@@ -7,6 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from safro.features import FeatureSpec
+from safro.history import HISTORY_FEATURES
 from training.context import compute_displacements, compute_ndcg
 from training.data.block import Block
 from training.data.profiling import normalize_scores
@@ -61,3 +63,15 @@ def test_recency_weight_halves_by_days_or_else_by_searches(
 def test_normalize_scores_is_a_finite_asinh(score, knee):
     [actual] = normalize_scores(np.array([score], np.float32), np.array([knee]))
     assert actual == pytest.approx(np.arcsinh(np.clip(score / knee, -1e18, 1e18)), 1e-5, 1e-30)
+
+
+def test_choose_weights_matches_the_history_features_of_a_policy_by_name(intent_context):
+    block = next(intent_context.examples.read_blocks("test"))
+    spec = FeatureSpec(history=("tenure", HISTORY_FEATURES[3], HISTORY_FEATURES[1]))
+    policy = SimpleNamespace(
+        features=SimpleNamespace(spec=spec),
+        choose_weights=lambda queries, contexts, histories, terms: histories,
+    )
+    histories = intent_context.choose_weights(policy, block, None)
+    assert np.isnan(histories[:, 0]).all()
+    np.testing.assert_array_equal(histories[:, 1:], block.history[:, [3, 1]])

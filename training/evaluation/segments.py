@@ -53,7 +53,7 @@ class SegmentAccumulator:
     def add_batch(self, batch: RankedBatch) -> None:
         """Add the searches of `batch` to their segments."""
         block = batch.block
-        is_new = np.isnan(block.history).all(axis=1)
+        is_new = np.isnan(block.history[:, 0])
         queries = np.array([normalize_query(query) for query in block.query], object)
         values = {
             name: np.array([normalize_context_value(c.get(name)) for c in block.contexts], object)
