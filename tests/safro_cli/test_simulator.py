@@ -83,10 +83,13 @@ def test_click_weights_raise_clicks_and_lower_retention():
 
 
 @pytest.mark.parametrize("world", [World(), Shop()], ids=["video", "shop"])
-def test_guardrails_and_fixed_weights_both_limit_the_gain(world):
-    yardstick = Yardstick(world, 1000)
+@pytest.mark.parametrize("seed", range(3))
+def test_guardrails_and_fixed_weights_both_limit_the_gain(world, seed):
+    yardstick = Yardstick(world, 1000, seed)
     best_fixed = create_fixed_policy(yardstick.best_fixed, fusion=world.fusion)
-    assert 0 < yardstick.share_of_gain(best_fixed) < 0.9
+    # Trained policies are held to 70% or more of the gain. That shows that they adapt to the
+    # request only if no fixed vector reaches it.
+    assert 0 < yardstick.share_of_gain(best_fixed) < 0.7
     assert min(yardstick.compute_guardrail_changes(best_fixed).values()) < -0.02
     assert yardstick.logging < yardstick.compute_reachable(0.02) < yardstick.reachable
 

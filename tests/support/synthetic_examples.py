@@ -1,23 +1,27 @@
 """Small problems with known optima, written directly to an `examples` table."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
+import pytest
+import torch
 from deltalake import write_deltalake
 
 from safro.fusion import Fusion, rank_candidates
 from safro.fusion_settings import FusionSettings
 from safro.history import HISTORY_FEATURES
 from training.algorithms.policy_training import PolicyTrainer
+from training.algorithms.reward_model import train_reward_model
 from training.context import TrainingContext, gather_by_ranking
 from training.data.examples import Examples
 from training.data.profiling import build_profile
-from training.models.export import export_bundle
 from training.settings import RunSettings
 
 CANDIDATE_COUNT, SHOWN, SEARCHES_PER_USER = 6, 2, 10
 TOPICS = ("guitar", "chess", "pasta", "surfing", "origami")
+SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 6))]
 
 
 class IntentProblem:
@@ -144,19 +148,39 @@ def create_context(lake, problem, **sections):
     return TrainingContext(examples, settings, build_profile(examples, settings), seed=0)
 
 
-def create_bundle_trainer(context, model):
-    """Return a function from changed settings, by section, to a bundle trained with them."""
-    trainer = PolicyTrainer(context, model)
+class TorchPolicy:
+    """Runs a network as its bundle would, without the second that an export takes."""
 
-    def train_bundle(**sections):
-        changed = context.with_changes(**sections)
-        return export_bundle(trainer.fit_policy(changed)[0], changed, "run")
+    def __init__(self, network, context):
+        self.network, self.context, self.fusion = network, context, context.fusion
 
-    return train_bundle
+    @torch.no_grad()
+    def choose_weights(self, queries, contexts, histories, terms):
+        features = self.context.features
+        characters = features.encode_queries(queries)
+        dense_features = features.encode_dense_features(histories, contexts, terms)
+        return self.network(torch.from_numpy(characters), torch.from_numpy(dense_features)).numpy()
 
 
-def compute_mean_weights(bundle, verb):
-    """Return the mean weights that `bundle` serves to new users, on an unseen topic."""
+def create_policy_trainer(context, model):
+    """Return a function from a seed and changed settings, by section, to a trained policy.
+
+    `model` is the reward model of seed 0. Any other seed fits its own.
+    """
+    trainers = {0: PolicyTrainer(model)}
+
+    def train_policy(seed=0, **sections):
+        seeded = replace(context, seed=seed)
+        if seed not in trainers:
+            trainers[seed] = PolicyTrainer(train_reward_model(seeded)[0])
+        changed = seeded.with_changes(**sections)
+        return TorchPolicy(trainers[seed].fit_policy(changed)[0], changed)
+
+    return train_policy
+
+
+def compute_mean_weights(policy, verb):
+    """Return the mean weights that `policy` serves to new users, on an unseen topic."""
     scores = IntentProblem().sample_scores(np.random.default_rng(1), 50)
-    terms = bundle.fusion.compute_terms(scores)
-    return bundle.choose_weights([f"{verb} knitting"] * len(terms), [], None, terms).mean(axis=0)
+    terms = policy.fusion.compute_terms(scores)
+    return policy.choose_weights([f"{verb} knitting"] * len(terms), [], None, terms).mean(axis=0)

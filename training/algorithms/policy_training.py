@@ -27,15 +27,15 @@ _AGENTS: dict[str, type[Agent]] = {"ddpg": Ddpg, "rlur": Rlur, "auro": Auro}
 
 def fit_policy(context: TrainingContext, model: RewardModel) -> tuple[PolicyNetwork, Curve]:
     """Return the trained policy and its training curve."""
-    return PolicyTrainer(context, model).fit_policy(context)
+    return PolicyTrainer(model).fit_policy(context)
 
 
 class PolicyTrainer:
     """Trains several policies on one set of examples and one reward model, sharing their data."""
 
-    def __init__(self, context: TrainingContext, model: RewardModel) -> None:
+    def __init__(self, model: RewardModel) -> None:
         self._model = model
-        self._estimator = ChangeEstimator(context, model)
+        self._estimators: dict[float | None, ChangeEstimator] = {}  # by relevance threshold
         self._datasets: dict[Hashable, DiskCachedDataset] = {}
 
     def fit_policy(self, context: TrainingContext) -> tuple[PolicyNetwork, Curve]:
@@ -45,7 +45,7 @@ class PolicyTrainer:
         return PolicyNetwork(query_encoder, actor).cpu().eval(), curve
 
     def _fit_actor(self, context: TrainingContext) -> tuple[nn.Module, Curve]:
-        constraints = Constraints(context, self._estimator)
+        constraints = Constraints(context, self._get_estimator(context))
         match method := context.settings.training.method:
             case "production":
                 return FixedActor(context.production_weights), []
@@ -62,6 +62,10 @@ class PolicyTrainer:
                 constraints.enforce_limits(blended)
                 return blended, curve
 
+    def _get_estimator(self, context: TrainingContext) -> ChangeEstimator:
+        estimator = ChangeEstimator(context, self._model)  # reads nothing until it is used
+        return self._estimators.setdefault(context.relevance_threshold, estimator)
+
     def _get_tables(self, context: TrainingContext) -> RewardTables:
         action_count = len(context.policy_actions)
         limit = min(context.settings.training.policy_searches, MAX_TABLE_CELLS // action_count)
@@ -76,7 +80,8 @@ class PolicyTrainer:
                     "validation", min(VALIDATION_SEARCHES, limit // 4)
                 )
             )
-            return build_reward_table(context, self._model, blocks, self._estimator.baselines)
+            baselines = self._get_estimator(context).baselines
+            return build_reward_table(context, self._model, blocks, baselines)
 
         return RewardTables(
             self._get_dataset(("train", key), lambda: build_table("train")),

@@ -89,7 +89,7 @@ class ComparisonRunner:
 
     @cached_property
     def _trainer(self) -> PolicyTrainer:
-        return PolicyTrainer(self._context, self._reward_model)
+        return PolicyTrainer(self._reward_model)
 
     @cached_property
     def _simulator(self) -> RetentionSimulator:

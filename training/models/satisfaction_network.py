@@ -28,10 +28,8 @@ class SatisfactionNetwork(nn.Module):
         super().__init__()
         objective_count, feedback_count = len(profile.score_means), len(profile.auxiliary)
         self.query_encoder, self.standardizer = QueryEncoder(profile), Standardizer(profile)
-        dense_width, baseline_count = (
-            self.standardizer.width,
-            len(MODELLED_OUTCOMES) + feedback_count,
-        )
+        dense_width = self.standardizer.width
+        baseline_count = len(MODELLED_OUTCOMES) + feedback_count
         self.dense_projection = nn.Linear(dense_width, QUERY_WIDTH, bias=False)
         self.dense_projection.weight.data *= 0.1
         self.interactions = nn.Linear(QUERY_WIDTH, _HIDDEN_WIDTH)

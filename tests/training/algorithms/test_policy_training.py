@@ -3,24 +3,29 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from safro.fusion import rank_candidates
 from tests.support.synthetic_examples import (
+    SEEDS,
+    SHOWN,
     IntentProblem,
+    TorchPolicy,
     compute_mean_weights,
-    create_bundle_trainer,
     create_context,
+    create_policy_trainer,
     write_examples,
 )
 from training.algorithms.baselines.transitions import link_searches
 from training.algorithms.policy_training import fit_policy
 from training.algorithms.reward_model import train_reward_model
+from training.context import gather_by_ranking
 from training.models.export import export_bundle
 
 FUN, DEPTH, RELEVANCE = range(3)
 
 
 @pytest.fixture(scope="module")
-def train_bundle(intent_context, intent_model):
-    return create_bundle_trainer(intent_context, intent_model)
+def train_policy(intent_context, intent_model):
+    return create_policy_trainer(intent_context, intent_model)
 
 
 @pytest.mark.parametrize(
@@ -34,17 +39,17 @@ def train_bundle(intent_context, intent_model):
         pytest.param("auro", False, marks=pytest.mark.slow),
     ],
 )
-def test_each_method_learns_the_weights_of_each_intent(train_bundle, method, traf):
-    bundle = train_bundle(training={"method": method, "traf": traf})
-    learner, viewer = (compute_mean_weights(bundle, verb) for verb in ("learn", "funny"))
+def test_each_method_learns_the_weights_of_each_intent(train_policy, method, traf):
+    policy = train_policy(training={"method": method, "traf": traf})
+    learner, viewer = (compute_mean_weights(policy, verb) for verb in ("learn", "funny"))
     assert min(learner[DEPTH], viewer[FUN]) > 0.55
     assert [learner.sum(), viewer.sum()] == pytest.approx([1, 1], abs=1e-5)
     assert min(*learner, *viewer) > 0.1 - 1e-5
 
 
-def test_production_method_serves_the_production_weights(train_bundle):
-    bundle = train_bundle(training={"method": "production"})
-    weights = bundle.choose_weights(["a", "b"], [], None, np.ones((2, 4, 3)))
+def test_production_method_serves_the_production_weights(train_policy):
+    policy = train_policy(training={"method": "production"})
+    weights = policy.choose_weights(["a", "b"], [], None, np.ones((2, 4, 3)))
     assert weights.tolist() == [list(IntentProblem.fusion.production_weights)] * 2
 
 
@@ -52,14 +57,46 @@ def test_fixed_method_serves_the_majority_intent(tmp_path):
     write_examples(tmp_path, IntentProblem(), 2000, learner_share=0.9)
     training = {"method": "fixed", "reward_model_epochs": 2}
     context = create_context(tmp_path, IntentProblem(), training=training)
-    bundle = export_bundle(fit_policy(context, train_reward_model(context)[0])[0], context, "run")
-    assert compute_mean_weights(bundle, "funny").tolist() == pytest.approx([0.2, 0.7, 0.1])
+    policy = TorchPolicy(fit_policy(context, train_reward_model(context)[0])[0], context)
+    assert compute_mean_weights(policy, "funny").tolist() == pytest.approx([0.2, 0.7, 0.1])
 
 
 @pytest.mark.parametrize("threshold", [None, 0.4])
-def test_relevance_threshold_is_respected_and_exported(train_bundle, intent_context, threshold):
-    bundle = train_bundle(reward={"relevance_threshold": threshold})
-    assert compute_mean_weights(bundle, "learn")[RELEVANCE] > 0.35  # 0.1 with no threshold
+@pytest.mark.parametrize("seed", SEEDS)
+def test_relevance_violations_rise_by_at_most_the_limit(train_policy, threshold, seed):
+    policy = train_policy(seed, reward={"relevance_threshold": threshold})
+    context, scores = (
+        policy.context,
+        IntentProblem().sample_scores(np.random.default_rng(1), 20_000),
+    )
+    queries, terms = ["learn chess", "funny chess"] * 10_000, context.fusion.compute_terms(scores)
+
+    def find_violations(weights):
+        lists = rank_candidates(terms, weights)[:, None, :SHOWN]
+        lowest = gather_by_ranking(scores[..., RELEVANCE], lists).min(axis=(1, 2))
+        return 1.0 * (lowest < context.relevance_threshold)
+
+    def compute_rises(trained):
+        weights = trained.choose_weights(queries, [], None, terms)
+        return find_violations(weights) - find_violations(context.production_weights)
+
+    # Training keeps its estimate of the rise one standard error inside the limit, so a true rise
+    # of two beyond it is a three-sigma event.
+    rises = compute_rises(policy)
+    standard_error = rises.std() / np.sqrt(context.profile.searches["train"])
+    max_rise = context.settings.evaluation.max_violation_rise + 2 * standard_error
+    assert rises.mean() < max_rise < compute_rises(train_policy(seed)).mean()
+    assert (
+        compute_mean_weights(policy, "learn")[DEPTH] > compute_mean_weights(policy, "funny")[DEPTH]
+    )
+
+
+@pytest.mark.parametrize("threshold", [None, 0.4])
+def test_relevance_threshold_is_exported(train_policy, intent_context, threshold):
+    policy = train_policy(
+        reward={"relevance_threshold": threshold}, training={"method": "production"}
+    )
+    bundle = export_bundle(policy.network, policy.context, "run")
     expected = threshold or intent_context.profile.relevance_threshold
     assert bundle.manifest.relevance.threshold == expected > 0
 

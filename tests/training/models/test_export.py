@@ -24,6 +24,7 @@ def create_continuous_actor(context):
 
 ACTORS = {
     "discrete": DiscreteActor,
+    "no_traf": lambda context: DiscreteActor(context.with_changes(training={"traf": False})),
     "fixed": lambda context: FixedActor(context.production_weights),
     "continuous": create_continuous_actor,
 }

@@ -34,9 +34,8 @@ class StateAbstractionActor(nn.Module):
         return self.abstraction(self.encoder(query, dense_features))
 
     def build_state(self, query: Tensor, dense_features: Tensor) -> tuple[Tensor, Tensor]:
-        return torch.cat(
-            [query, self.embed_state(query, dense_features).detach()], dim=1
-        ), dense_features
+        embedding = self.embed_state(query, dense_features).detach()
+        return torch.cat([query, embedding], dim=1), dense_features
 
     def forward(self, query: Tensor, dense_features: Tensor) -> Tensor:
         return self.continuous_actor(*self.build_state(query, dense_features))
@@ -77,13 +76,7 @@ class Auro(Agent):
         actor_loss = -(value + _OPTIMISM * uncertainty * is_accepted).mean() + penalty
 
         # The distance between two state embeddings is fitted to their values' difference.
-        state_embedding, detached_value = (
-            self.actor.embed_state(batch["query"], batch["dense_features"]),
-            value.detach(),
-        )
-        distance = (state_embedding - state_embedding.roll(1, dims=0)).norm(dim=1)
-        return (
-            critic_loss
-            + actor_loss
-            + F.mse_loss(distance, (detached_value - detached_value.roll(1)).abs())
-        )
+        embedding = self.actor.embed_state(batch["query"], batch["dense_features"])
+        distance = (embedding - embedding.roll(1, dims=0)).norm(dim=1)
+        value_distance = (value - value.roll(1)).abs().detach()
+        return critic_loss + actor_loss + F.mse_loss(distance, value_distance)

@@ -24,10 +24,8 @@ class Ddpg(Agent):
         self.actor, self.critic = ContinuousActor(context), Critic(context)
 
     def compute_loss(self, batch: Batch, target: Self) -> Tensor:
-        state, next_state = (
-            (batch["query"], batch["dense_features"]),
-            (batch["next_query"], batch["next_dense_features"]),
-        )
+        state = batch["query"], batch["dense_features"]
+        next_state = batch["next_query"], batch["next_dense_features"]
         next_value = target.critic(*next_state, target.actor(*next_state))
         td_target = standardize_rewards(batch["engagement"]) + DISCOUNT * next_value
         critic_loss = F.mse_loss(self.critic(*state, batch["weights"]), td_target)

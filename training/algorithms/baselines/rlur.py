@@ -30,25 +30,16 @@ class Rlur(Agent):
         super().__init__()
         self.actor = ContinuousActor(context)
         self.return_critic, self.feedback_critic = Critic(context), Critic(context)
-        self.user_encoder, self.short_return_head = (
-            StateEncoder(context.profile),
-            nn.Linear(HIDDEN_WIDTH, 1),
-        )
-        self.random_encoder, self.predictor_encoder = (
-            StateEncoder(context.profile),
-            StateEncoder(context.profile),
-        )
+        self.user_encoder = StateEncoder(context.profile)
+        self.short_return_head = nn.Linear(HIDDEN_WIDTH, 1)
+        self.random_encoder = StateEncoder(context.profile)
+        self.predictor_encoder = StateEncoder(context.profile)
 
     def compute_loss(self, batch: Batch, target: Self) -> Tensor:
-        state, next_state = (
-            (batch["query"], batch["dense_features"]),
-            (batch["next_query"], batch["next_dense_features"]),
-        )
-        logged, ends_visit, next_weights = (
-            batch["weights"],
-            batch["ends_visit"],
-            target.actor(*next_state),
-        )
+        state = batch["query"], batch["dense_features"]
+        next_state = batch["next_query"], batch["next_dense_features"]
+        logged, ends_visit = batch["weights"], batch["ends_visit"]
+        next_weights = target.actor(*next_state)
 
         # Only a visit's last search has a return time, and only it discounts.
         return_time, classifier_loss = self._normalize_return_time(batch)
@@ -60,11 +51,8 @@ class Rlur(Agent):
         return_loss = F.mse_loss(self.return_critic(*state, logged), td_target)
 
         # Random network distillation: novelty is the error in predicting a random network.
-        novelty = (
-            (self.predictor_encoder(*state) - self.random_encoder(*state).detach())
-            .square()
-            .mean(dim=1)
-        )
+        errors = self.predictor_encoder(*state) - self.random_encoder(*state).detach()
+        novelty = errors.square().mean(dim=1)
         bonus = _NOVELTY_BONUS * standardize_rewards(novelty.detach())
         next_value = target.feedback_critic(*next_state, next_weights)
         td_target = standardize_rewards(batch["engagement"]) + bonus + DISCOUNT * next_value
@@ -83,9 +71,8 @@ class Rlur(Agent):
             _SHORT_RETURN_QUANTILE
         )
         short_return_days = short_return_days.nan_to_num(1.0)  # no visit ended in this batch
-        logits = self.short_return_head(self.user_encoder(batch["query"], batch["dense_features"]))[
-            :, 0
-        ]
+        user_state = self.user_encoder(batch["query"], batch["dense_features"])
+        logits = self.short_return_head(user_state)[:, 0]
         loss = F.binary_cross_entropy_with_logits(
             logits, (days < short_return_days).float(), ends_visit.float()
         )
