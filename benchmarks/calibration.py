@@ -24,6 +24,7 @@ from safro_cli.simulator.serving import create_fixed_policy
 from safro_cli.simulator.sessions import Round, simulate_sessions
 from safro_cli.simulator.shop import Shop
 from safro_cli.simulator.world import World
+from safro_pipeline.context import StepContext
 from safro_pipeline.steps.label import label_logs
 from safro_pipeline.steps.runs import load_reward_model, load_training_context
 from safro_pipeline.steps.train import train_challenger
@@ -104,8 +105,8 @@ def _train_on_log(
     }
     if not lake.find_manifest():
         write_log(log.simulate_rounds(), str(directory / "log"))
-        label_logs(lake, overrides, [str(directory / "log")])
-    run = train_challenger(lake, overrides, run_id="calibration", promote=False)
+        label_logs(StepContext(lake, overrides), [str(directory / "log")])
+    run = train_challenger(StepContext(lake, overrides), run_id="calibration", promote=False)
     context = load_training_context(lake, run)
     models: dict[Split, RewardModel] = {
         "test": train_outcome_model(context)[0],

@@ -17,6 +17,7 @@ from safro_cli.simulator.serving import create_ab_policy, create_fixed_policy, s
 from safro_cli.simulator.sessions import simulate_sessions
 from safro_cli.simulator.truth import Yardstick
 from safro_cli.simulator.world import World
+from safro_pipeline.context import StepContext
 from safro_pipeline.report.experiment import build_experiment_section
 from safro_pipeline.steps.experiment import read_out_experiment
 from safro_pipeline.steps.label import label_logs
@@ -41,10 +42,10 @@ def main(trained_lake: str, directory: Path) -> None:
     assignments = {"user_id": user_ids, "arm": np.where(is_treated, "policy", "control")}
     pd.DataFrame(assignments).to_csv(arms, index=False)
 
-    lake, overrides = Lake(directory / "lake"), {"labels": {"related": "lexical"}}
+    context = StepContext(Lake(directory / "lake"), {"labels": {"related": "lexical"}})
     start = START + timedelta(days=PRE_PERIOD_DAYS)
-    label_logs(lake, overrides, [log], through=start + timedelta(days=TEST_DAYS - 1))
-    readout = read_out_experiment(lake, overrides, arms, start, None, None, {})
+    label_logs(context, [log], through=start + timedelta(days=TEST_DAYS - 1))
+    readout = read_out_experiment(context, arms, start, None, None, {})
     print(f"Control: {np.round(best_fixed, 2)}\n{build_experiment_section(readout).format_text()}")
 
 

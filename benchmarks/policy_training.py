@@ -18,6 +18,7 @@ from safro.fusion import rank_candidates
 from safro_cli.simulator.true_metrics import serve_bundle
 from safro_cli.simulator.truth import Yardstick
 from safro_cli.simulator.world import World
+from safro_pipeline.context import StepContext
 from safro_pipeline.steps.examples import publish_examples
 from safro_pipeline.steps.runs import create_training_context
 from training.algorithms import objectives
@@ -42,9 +43,9 @@ TrainFunction = Callable[[TrainingContext, RewardModel], PolicyNetwork]
 
 def main(lake_location: str | None = None, world: int = 0, candidates: int = CANDIDATES) -> None:
     lake = Lake(lake_location or str(create_labelled_lake(100_000)))
-    with lake.open_writer() as writer:
-        publish_examples(writer, {})
-    context = create_training_context(lake, {"training": {"constrained": False}}, 0)
+    with (step_context := StepContext(lake)).lock_lake():
+        publish_examples(step_context)
+    context = create_training_context(StepContext(lake, {"training": {"constrained": False}}), 0)
     yardstick, (model, _) = Yardstick(World(world, candidates)), train_reward_model(context)
 
     def time_training(train: TrainFunction, **training: int) -> tuple[float, float]:

@@ -15,6 +15,7 @@ import training
 from benchmarks.simulated_lake import create_labelled_lake
 from etl.tables.lake import Lake
 from safro.lake.delta_files import DataFile
+from safro_pipeline.context import StepContext
 from safro_pipeline.steps.examples import publish_examples
 from training.data.example_file import ExampleFile
 from training.data.petastorm_adapter import make_batch_reader
@@ -28,8 +29,8 @@ Batches = Iterator[dict[str, torch.Tensor]]
 
 def main(location: str | None = None) -> None:
     lake = Lake(location or create_labelled_lake(100_000))
-    with lake.open_writer() as writer:
-        publish_examples(writer, {})
+    with (step_context := StepContext(lake)).lock_lake():
+        publish_examples(step_context)
     loader = training.create_data_loader(lake.location, batch_size=BATCH_SIZE, shuffle=False)
     row_count = sum(len(batch["mask"]) for batch in loader)
     with tempfile.TemporaryDirectory() as directory:

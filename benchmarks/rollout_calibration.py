@@ -17,9 +17,9 @@ import numpy as np
 from scipy import sparse
 
 from etl.schemas import LABELS
-from etl.tables.commits import LakeSnapshot
 from etl.tables.data_files import read_data_files
 from etl.tables.lake import Lake
+from etl.tables.snapshot import LakeSnapshot
 from safro.assignment import ArmName
 from safro.lake.promotion_state import PromotionState
 from safro.statistics.intervals import BUCKETS

@@ -23,6 +23,7 @@ from safro_cli.simulator.serving import create_fixed_policy
 from safro_cli.simulator.sessions import simulate_sessions
 from safro_cli.simulator.shop import Shop, compute_response
 from safro_cli.simulator.world import World
+from safro_pipeline.context import StepContext
 from safro_pipeline.steps.examples import publish_examples
 from safro_pipeline.steps.label import label_logs
 from safro_pipeline.steps.runs import create_training_context
@@ -160,7 +161,7 @@ def prepare_context(
         serve = create_fixed_policy(explore=EXPLORE, fusion=world.fusion)
         user_count = count_users(world, search_count)
         write_log(simulate_sessions(world, serve, user_count, DAY_COUNT, LOG_SEED), log_directory)
-        label_logs(lake, overrides, [log_directory])
-    with lake.open_writer() as writer:
-        publish_examples(writer, overrides)
-    return create_training_context(lake, overrides, 0)
+        label_logs(StepContext(lake, overrides), [log_directory])
+    with (context := StepContext(lake, overrides)).lock_lake():
+        publish_examples(context)
+    return create_training_context(context, 0)

@@ -1,41 +1,48 @@
 """Labels from a DataFrame, in the caller's own Spark session and with no lake."""
 
-import pickle
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from datetime import date, datetime
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 from zoneinfo import ZoneInfo
 
-import numpy as np
 import pyarrow as pa
 from pydantic import TypeAdapter
 from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
-from etl.engine.tasks import count_tasks, decode_partition, encode_partitions
+from etl.engine.exchange import Exchange, NamedTable, Tables, reduce_by_key
+from etl.engine.tasks import Batches, Stage, count_tasks
 from etl.ingest.frames import prepare_frame
-from etl.ingest.parser import RowParser
-from etl.ingest.statistics import check_statistics, merge_statistics
+from etl.ingest.parser import ParsedBatch, RowParser
+from etl.ingest.statistics import IngestStatistics, check_statistics, merge_statistics
 from etl.labels.kernel import KERNEL_COLUMNS, LabelKernel
 from etl.labels.population import (
-    DayContext,
     build_day_contexts,
     complete_labels,
+    merge_day_parts,
     split_by_day,
     summarize_day,
 )
 from etl.labels.relatedness import prepare_relatedness
-from etl.labels.through import infer_through, merge_daily_sketches, sketch_users
+from etl.labels.through import UserSketch, infer_through, merge_sketches, sketch_days
 from etl.labels.window import LabelWindow
-from etl.schemas import EVENTS, LABELS
+from etl.schemas import ACTIVITY, EVENTS, LABELS, SEARCHES, USER_DAYS, Table
 from etl.settings import InputSettings, LabelSettings, TimeZone
-from etl.tables.data_files import merge_batches
+from etl.tables.data_files import merge_batches, select_schema
 
-# Between stages, a row holds a pickled pair: a table with its name, and totals for the driver.
-_STAGE_SCHEMA = "payload binary, totals binary"
-_MESSAGE_SCHEMA = "partition int, name string, message binary"
+_ROW_BYTES = 256  # in a task, intermediate arrays included
+_BY_USER = Exchange(
+    {table.name: select_schema(table, KERNEL_COLUMNS[table.name]) for table in (EVENTS, ACTIVITY)},
+    "user_id",
+)
+_PARTIAL_LABELS = Table(
+    "partial_labels",
+    SEARCHES.columns
+    | USER_DAYS.columns
+    | {"gap_s": "double"}
+    | dict.fromkeys(("reformulated", "quick_switch", "returned"), "boolean"),
+    SEARCHES.key,
+)
 
 
 def label_searches(
@@ -67,85 +74,61 @@ def label_searches(
     spark, settings = log.sparkSession, settings or LabelSettings()
     TypeAdapter(TimeZone).validate_python(timezone)
     input_settings = InputSettings(columns=dict(columns or {}), time_format=time_format)
-    frames = [prepare_frame(log, "log", input_settings, timezone)]
-    if activity is not None:
-        frames.append(prepare_frame(activity, "activity", input_settings, timezone))
-    stages = [
-        frame.mapInArrow(partial(_parse_batches, parser), _STAGE_SCHEMA) for frame, parser in frames
-    ]
-    parsed, totals = _run_stage(reduce(DataFrame.union, stages))
-    check_statistics(merge_statistics(statistics for statistics, _, _ in totals), input_settings)
-    sketches = merge_daily_sketches(pair for _, pairs, _ in totals for pair in pairs)
+    stages: list[Stage[NamedTable]] = []
+    statistics: IngestStatistics = {}
+    sketches: dict[Any, UserSketch] = {}
+    for name, source in {"log": log, "activity": activity}.items():
+        if source is not None:
+            frame, parser = prepare_frame(source, name, input_settings, timezone)
+            # It is read twice. Spark frees a checkpoint when the last reference to it is gone.
+            stage = Stage.from_frame(frame.localCheckpoint()).flat_map(partial(_parse_rows, parser))
+            totals = reduce_by_key(stage.flat_map(_summarize_batch), _merge_totals)
+            stages.append(stage.map(lambda batch: (batch.table.name, batch.rows)))
+            statistics |= totals.pop(None, {})
+            sketches |= totals
+    check_statistics(statistics, input_settings)
     if not sketches:
         return spark.createDataFrame(LABELS.arrow_schema.empty_table(), LABELS.ddl)
 
     through = through or infer_through(sketches, datetime.now(ZoneInfo(timezone)).date())
     relatedness = prepare_relatedness(spark, settings)
     kernel = LabelKernel(settings, relatedness, LabelWindow.cover_from(through))
-    partition_count = count_tasks(spark, sum(byte_count for _, _, byte_count in totals))
-    messages = parsed.mapInArrow(partial(_encode_messages, partition_count), _MESSAGE_SCHEMA)
-    partitions = messages.repartition(partition_count, F.col("partition"))
-    drafts, totals = _run_stage(
-        partitions.mapInArrow(partial(_label_partition, kernel), _STAGE_SCHEMA)
+    task_count = count_tasks(spark, _ROW_BYTES * sum(s.row_count for s in statistics.values()))
+    users = _BY_USER.shuffle(stages, task_count).flat_map(partial(_label_users, kernel))
+    partial_labels = users.to_frame(_PARTIAL_LABELS.ddl).localCheckpoint()
+    days = Stage.from_frame(partial_labels).flat_map(_split_days)
+    summaries = reduce_by_key(
+        days.map(lambda pair: (pair[0], summarize_day(pair[1]))),
+        lambda _, parts: merge_day_parts(parts, settings),
+        task_count,
     )
-
-    summaries = defaultdict(list)
-    for day, summary in totals:
-        summaries[day].append(summary)
     contexts = build_day_contexts(summaries, {}, through, settings)
-    return drafts.mapInArrow(partial(_complete_partition, contexts, settings), LABELS.ddl)
+    return days.flat_map(
+        lambda pair: complete_labels(pair[1], contexts[pair[0]], settings).to_batches()
+    ).to_frame(LABELS.ddl)
 
 
-def _run_stage(stage: DataFrame) -> tuple[DataFrame, list[Any]]:
-    """Compute `stage` once. Return its payloads, which stay on the executors, and its totals."""
-    stage = stage.localCheckpoint()  # Spark frees it when the last reference is gone
-    totals = [pickle.loads(row.totals) for row in stage.select("totals").collect()]
-    return stage.select("payload"), totals
+def _parse_rows(parser: RowParser, batches: Batches) -> Iterator[ParsedBatch]:
+    for rows in merge_batches(map(pa.table, batches)):
+        yield from parser.parse_table(rows)
 
 
-def _parse_batches(
-    parser: RowParser, batches: Iterable[pa.RecordBatch]
-) -> Iterator[pa.RecordBatch]:
-    for source in merge_batches(pa.table(batch) for batch in batches):
-        for batch in parser.parse_table(source):
-            rows = batch.rows.select(KERNEL_COLUMNS[batch.table.name]).combine_chunks()
-            days = split_by_day(rows.select(["day", "user_id"])) if batch.table == EVENTS else ()
-            sketches = [(day, sketch_users(day_rows["user_id"])) for day, day_rows in days]
-            yield _pack_row((batch.table.name, rows), (batch.statistics, sketches, 2 * rows.nbytes))
+def _summarize_batch(batch: ParsedBatch) -> Iterator[tuple[date | None, Any]]:
+    """Yield the statistics under None, and the sketch of each day's searching users."""
+    yield None, batch.statistics
+    yield from sketch_days(batch.rows) if batch.table == EVENTS else ()
 
 
-def _encode_messages(
-    partition_count: int, batches: Iterable[pa.RecordBatch]
-) -> Iterator[pa.RecordBatch]:
-    for name, rows in _unpack_payloads(batches):
-        for index, message in encode_partitions(rows, "user_id", partition_count):
-            columns = [pa.array([index], pa.int32()), [name], [message]]
-            yield pa.record_batch(columns, ["partition", "name", "message"])
+def _merge_totals(day: date | None, parts: Iterator[Any]) -> Any:
+    return merge_sketches(*parts) if day else merge_statistics(parts)
 
 
-def _label_partition(
-    kernel: LabelKernel, batches: Iterable[pa.RecordBatch]
-) -> Iterator[pa.RecordBatch]:
-    messages = defaultdict(list)
-    for row in (row for batch in batches for row in batch.to_pylist()):
-        messages[row["partition"]].append((row["name"], row["message"]))
-    while messages:  # Spark may put several partitions in one task
-        drafts = kernel.label_users(decode_partition(messages.popitem()[1])).drafts
-        for day, rows in split_by_day(drafts) if drafts is not None else ():
-            # `take` copies the slice, which would otherwise be pickled with its whole buffers.
-            yield _pack_row((day, rows.take(np.arange(len(rows)))), (day, summarize_day(rows)))
+def _label_users(kernel: LabelKernel, tables: Tables) -> Batches:
+    if (rows := kernel.label_users(tables).partial_labels) is not None:
+        schema = _PARTIAL_LABELS.arrow_schema
+        yield from rows.select(schema.names).cast(schema).to_batches()
 
 
-def _complete_partition(
-    contexts: Mapping[date, DayContext], settings: LabelSettings, batches: Iterable[pa.RecordBatch]
-) -> Iterator[pa.RecordBatch]:
-    for day, drafts in _unpack_payloads(batches):
-        yield from complete_labels(drafts, contexts[day], settings).to_batches()
-
-
-def _pack_row(payload: tuple[Any, pa.Table], totals: Any) -> pa.RecordBatch:
-    return pa.record_batch([[pickle.dumps(payload)], [pickle.dumps(totals)]], ["payload", "totals"])
-
-
-def _unpack_payloads(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[Any, pa.Table]]:
-    return (pickle.loads(payload.as_py()) for batch in batches for payload in batch["payload"])
+def _split_days(batches: Batches) -> Iterator[tuple[date, pa.Table]]:
+    for rows in merge_batches(map(pa.table, batches)):
+        yield from split_by_day(rows.cast(_PARTIAL_LABELS.arrow_schema))

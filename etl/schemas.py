@@ -24,6 +24,16 @@ class Table:
         """The columns as a Spark DDL string."""
         return ", ".join(f"{name} {sql_type}" for name, sql_type in self.columns.items())
 
+    @property
+    def statistics_columns(self) -> list[str]:
+        """The times and numbers whose ranges the Delta log holds. None derives from an id."""
+        return [
+            name
+            for name, sql_type in self.columns.items()
+            if sql_type in ("timestamp", "date", "int", "bigint", "float", "double")
+            and name not in (*self.partitions, "row_hash", "bucket", "length")
+        ]
+
     @cached_property
     def arrow_schema(self) -> pa.Schema:
         """The columns as an Arrow schema. Timestamps are UTC microseconds."""

@@ -225,7 +225,7 @@ class ExampleSettings(SettingsSection):
 
 class SparkSettings(SettingsSection):
     master: str | None = Field(
-        None, description="Spark master URL. By default local, sized by the container's limits."
+        None, description="Spark master URL, or sc://HOST:PORT for Spark Connect. By default local."
     )
     conf: dict[str, str | bool | int | float] = Field(
         {}, description="Spark properties, which override SaFRO's."
@@ -237,5 +237,5 @@ class SparkSettings(SettingsSection):
         None, description="Local file to append Spark's warnings and errors to. It may quote rows."
     )
     class_archive: bool = Field(
-        True, description="Build a JVM class archive in the background, and start Spark from it."
+        True, description="Let the JVM archive its classes as it exits, and start from that."
     )

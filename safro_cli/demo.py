@@ -9,9 +9,10 @@ from safro_cli.simulator.serving import create_fixed_policy, served_by
 from safro_cli.simulator.sessions import simulate_sessions
 from safro_cli.simulator.truth import Yardstick
 from safro_cli.simulator.world import OBJECTIVES, World
+from safro_pipeline.context import StepContext
 from safro_pipeline.progress import log_step
 from safro_pipeline.report.page import write_report
-from safro_pipeline.settings import SettingsDict, merge_settings
+from safro_pipeline.settings import merge_settings
 from safro_pipeline.steps.check import check_lake
 from safro_pipeline.steps.label import label_logs
 from safro_pipeline.steps.train import train_challenger
@@ -21,22 +22,24 @@ EXPLORE = 0.2
 _SETTINGS = {"labels": {"related": "lexical"}, "fusion": {"objectives": list(OBJECTIVES)}}
 
 
-def run_demo(lake: Lake, overrides: SettingsDict, users: int, days: int, seed: int) -> str:
+def run_demo(context: StepContext, users: int, days: int, seed: int) -> str:
     """Return the report's location. A second call completes an interrupted demo."""
+    lake = context.lake
     log_name = f"simulated-{users}-users-{days}-days-seed-{seed}"
     if (names := storage.list_names(lake.location)) and log_name not in names:
         raise LakeStateError(
             f"{lake.location} holds something other than this demo, and simulated users must not "
             "mix with it. Name a new directory."
         )
-    overrides, log = merge_settings(_SETTINGS, overrides), lake.get_path(log_name)
+    context.add_overrides(merge_settings(_SETTINGS, context.overrides))
+    log = lake.get_path(log_name)
     with log_step(f"Simulating {users:,} users for {days} days"):
         serve = create_fixed_policy(explore=EXPLORE, seed=seed)
         write_log(simulate_sessions(World(), serve, users, days, seed), log)
-    label_logs(lake, overrides, [log])
-    check_lake(lake, overrides)
+    label_logs(context, [log])
+    check_lake(context)
     if not lake.registry.read_promotion_state().promoted:
-        train_challenger(lake, overrides, seed)
+        train_challenger(context, seed)
     return write_report(lake)
 
 

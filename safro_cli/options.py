@@ -49,7 +49,7 @@ def add_input_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def add_lake_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Add --lake, --config and --set. The command receives a Lake and the settings overrides."""
+    """Add --lake, --config and --set. The command receives a StepContext."""
 
     @click.option("--lake", required=True, metavar="DIR", help="The lake: a directory or a URI.")
     @add_settings_options
@@ -58,11 +58,10 @@ def add_lake_options(command: Callable[..., None]) -> Callable[..., None]:
         lake: str, config: str | None, assignments: tuple[str, ...], **options: Any
     ) -> None:
         from etl.tables.lake import Lake
-        from safro_pipeline.settings import read_overrides, resolve_settings
+        from safro_pipeline.context import StepContext
+        from safro_pipeline.settings import read_overrides
 
-        opened, overrides = Lake(lake), read_overrides(config, assignments)
-        # Every command refuses invalid settings, even one that reads none of them.
-        resolve_settings(opened.find_manifest(), overrides, options.get("restate", False))
-        command(opened, overrides, **options)
+        overrides, restate = read_overrides(config, assignments), options.pop("restate", False)
+        command(StepContext(Lake(lake), overrides, restate), **options)
 
     return run_on_lake

@@ -5,17 +5,18 @@ import re
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import IO
 
+import pyspark
 from pyspark.sql import SparkSession
 
 from etl.engine import jars
-from etl.engine.class_archive import ClassArchive
 from etl.engine.java import JavaRuntime, inspect_java
 from etl.engine.progress import watch_tasks
 from etl.engine.scratch import create_scratch_directory
 from etl.settings import SparkSettings
+from safro.digest import digest_values
 from safro.errors import DownloadError, SettingsError, TransientError
 from safro.lake import s3, storage
 
@@ -24,7 +25,12 @@ _JAVA_OPTIONS = (
     "-XX:Tier4InvocationThreshold=200000 -XX:Tier4MinInvocationThreshold=25000 "
     "-XX:Tier4CompileThreshold=600000 -XX:Tier4BackEdgeThreshold=400000"
 )
-_CONF = {
+_SESSION_CONF = {
+    "spark.sql.session.timeZone": "UTC",
+    "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",  # not the default, INT96
+    "spark.databricks.delta.snapshotPartitions": "1",  # the default is 50 tasks per table read
+}
+_CONF = _SESSION_CONF | {
     "spark.app.name": "safro",
     "spark.ui.enabled": "false",
     "spark.ui.showConsoleProgress": "false",
@@ -32,22 +38,22 @@ _CONF = {
     "spark.executor.syncLogLevel.enabled": "true",
     "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
     "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
-    "spark.sql.session.timeZone": "UTC",
-    "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",  # not the default, INT96
-    "spark.databricks.delta.snapshotPartitions": "1",  # the default is 50 tasks per table read
 }
+_CONNECT_RETRY_COUNT = 5  # about 15 s, where the client's default is 10 minutes
 
 
 def start_spark(settings: SparkSettings, locations: list[str]) -> SparkSession:
     """Return the active session, or a new one that can read and write `locations`."""
     if active := SparkSession.getActiveSession():
         return active
+    if settings.master and settings.master.startswith("sc://"):
+        return _connect_to_server(settings.master, settings)
     uses_s3 = any(map(storage.is_remote, locations))
     conf = _CONF | (_create_s3_conf() if uses_s3 else {})
     if settings.log_file:
         conf["spark.log.level"] = "WARN"
     if "PYSPARK_GATEWAY_PORT" in os.environ:  # spark-submit chose the master and the JARs
-        return _create_session(conf, settings)[0]
+        return _create_session(conf, settings)
 
     java, jar_cache = inspect_java(), jars.JarCache(uses_s3)
     jar_files = jars.list_user_jars(settings.jars) if settings.jars else jar_cache.list_jars()
@@ -61,20 +67,13 @@ def start_spark(settings: SparkSettings, locations: list[str]) -> SparkSession:
         conf["spark.driver.extraClassPath"] = os.pathsep.join(jar_files)
     else:
         conf["spark.jars"] = ",".join(jar_files)
-    # The archive is valid only for the class path that it was built with.
-    uses_archive = (
-        settings.class_archive and is_local and "spark.driver.extraClassPath" not in settings.conf
-    )
-    if uses_archive and jar_files:
-        options = ClassArchive(java, jar_files).get_java_options()
-        conf["spark.driver.defaultJavaOptions"] = " ".join(options)
+    if settings.class_archive and is_local and jar_files:
+        conf["spark.driver.defaultJavaOptions"] = _get_archive_options(java, jar_files)
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
 
-    spark, startup_output = _create_session(conf, settings)
+    spark = _create_session(conf, settings)
     if not jar_files:
         jar_cache.mark_complete()
-    if uses_archive and (jar_files := jar_files or jar_cache.list_jars()):
-        ClassArchive(java, jar_files).schedule_build(startup_output)
     return spark
 
 
@@ -83,22 +82,55 @@ def to_spark_path(location: str) -> str:
     return f"s3a{location[2:]}" if storage.is_remote(location) else f"file:{location}"
 
 
-def _create_session(conf: dict[str, str], settings: SparkSettings) -> tuple[SparkSession, str]:
-    """Return the session, and what the JVM printed while it started."""
+def _create_session(conf: dict[str, str], settings: SparkSettings) -> SparkSession:
     builder = SparkSession.builder.config(map={**conf, **settings.conf})
     with _open_log(settings.log_file) as log:
         offset = log.seek(0, os.SEEK_END)
-
-        def read_output() -> str:  # pread leaves the file offset, which the JVM shares
-            return os.pread(log.fileno(), 1 << 20, offset).decode(errors="replace")
-
         try:
             with _redirect_output(log):
                 spark = builder.getOrCreate()
         except Exception as error:
-            raise _convert_startup_error(f"{read_output()}\n{error}") from None
-        watch_tasks(spark.sparkContext)
-        return spark, read_output()
+            # pread leaves the file offset, which the JVM shares.
+            output = os.pread(log.fileno(), 1 << 20, offset).decode(errors="replace")
+            raise _convert_startup_error(f"{output}\n{error}") from None
+    watch_tasks(spark)
+    return spark
+
+
+def _connect_to_server(url: str, settings: SparkSettings) -> SparkSession:
+    """Return a Spark Connect session. The server's own start chose its JARs and extensions."""
+    from pyspark.errors import PySparkException, PySparkValueError
+    from pyspark.sql.connect.client.retries import DefaultPolicy
+
+    server = url.partition("/;")[0]  # the parameters may hold a token
+    try:
+        spark = SparkSession.builder.remote(url).getOrCreate()
+    except PySparkValueError, ValueError:
+        raise SettingsError("spark.master must have the form sc://HOST:PORT/;KEY=VALUE.") from None
+    spark.client.set_retry_policies([DefaultPolicy(max_retries=_CONNECT_RETRY_COUNT)])
+    try:
+        _ = spark.version
+    except PySparkException as error:
+        raise TransientError(
+            f"The Spark Connect server at {server} did not answer: {type(error).__name__}."
+        ) from None
+    spark.client.set_retry_policies([DefaultPolicy()])
+    for name, value in (_SESSION_CONF | settings.conf).items():
+        spark.conf.set(name, str(value))
+    watch_tasks(spark)
+    return spark
+
+
+def _get_archive_options(java: JavaRuntime, jar_files: list[str]) -> str:
+    """Return the options with which the JVM maintains an archive of its loaded classes.
+
+    It writes the archive as it exits, if there is none or the checksum test rejects it.
+    """
+    name = digest_values(java.build, jar_files, pyspark.__file__)
+    archive = jars.get_cache_directory() / "class_archives" / f"{name}.jsa"
+    with suppress(OSError):  # the JVM also runs with a read-only cache
+        archive.parent.mkdir(parents=True, exist_ok=True)
+    return f'-XX:+AutoCreateSharedArchive -XX:+VerifySharedSpaces -XX:SharedArchiveFile="{archive}"'
 
 
 def _create_local_conf(java: JavaRuntime) -> dict[str, str]:

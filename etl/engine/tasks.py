@@ -1,41 +1,104 @@
-"""Running Python functions as Spark tasks, and shuffling Arrow tables between them.
+"""Running Python functions as Spark tasks, with `mapInArrow`.
 
-Spark schedules the tasks and moves opaque Arrow IPC messages, so the JVM never decodes a row.
-A task may be retried or run twice: it must have no effect except to write new, uniquely named
-files (see `etl.tables.data_files`), and only the result of one attempt is returned.
+Only the DataFrame API is used, so a Spark Connect session works too. A task may be retried or run
+twice: it must have no effect except to write new, uniquely named files.
 """
 
 import math
 import pickle
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from etl.arrays import hash_strings, split_by_code
 from safro.errors import InputError
 
 if TYPE_CHECKING:
-    from pyspark import RDD
     from pyspark.sql import DataFrame, SparkSession
 
 # Uncompressed Arrow bytes per task. A kernel's peak memory is several times its input.
 MAX_TASK_BYTES = 96 << 20
 _MIN_TASK_BYTES = 4 << 20  # below this, another task costs more than it saves
+_MAX_CORE_COUNT = 1 << 16
 
-type NamedTables = Iterable[tuple[str, pa.Table]]
-type ShuffleSource = Callable[[], NamedTables]
+type Batches = Iterable[pa.RecordBatch]
 
 
-class UpstreamShuffle(NamedTuple):
-    """A shuffle by another key, whose partitions `transform` turns into a later shuffle's input."""
+@dataclass(frozen=True)
+class Stage[Value]:
+    """A DataFrame, and the kernel that one `mapInArrow` will apply to each of its partitions.
 
-    sources: Sequence[ShuffleSource]
-    key: str
-    partition_count: int
-    transform: Callable[[dict[str, pa.Table]], NamedTables]
+    `map` and `flat_map` extend the kernel, so their values stay in one Python worker.
+    """
+
+    frame: DataFrame
+    kernel: Callable[[Batches], Iterable[Value]]
+    task_count: int | None = None  # None if Spark chooses it
+
+    @staticmethod
+    def from_items[Item](spark: SparkSession, items: Sequence[Item]) -> Stage[Item]:
+        """Return a stage with one task for each of `items`, which describe work and are small."""
+        task_count = max(len(items), 1)
+        return Stage(
+            spark.range(0, len(items), 1, task_count),
+            lambda batches: [items[index] for b in batches for index in b["id"].to_pylist()],
+            task_count,
+        )
+
+    @staticmethod
+    def from_frame(frame: DataFrame) -> Stage[Batches]:
+        """Return a stage whose one value per task is the rows of a partition of `frame`."""
+        return Stage(frame, lambda batches: [batches])
+
+    def map[Result](self, function: Callable[[Value], Result]) -> Stage[Result]:
+        """Return the stage of `function` of each value."""
+        return self.flat_map(lambda value: [function(value)])
+
+    def flat_map[Result](self, function: Callable[[Value], Iterable[Result]]) -> Stage[Result]:
+        """Return the stage of everything that `function` yields for each value."""
+        return self.map_tasks(lambda values: (r for value in values for r in function(value)))
+
+    def map_tasks[Result](
+        self, function: Callable[[Iterable[Value]], Iterable[Result]]
+    ) -> Stage[Result]:
+        """Return the stage of everything that `function` yields for all values of a task."""
+        kernel = self.kernel
+        return Stage(self.frame, lambda batches: function(kernel(batches)), self.task_count)
+
+    def catch_input_errors(self) -> Stage[Value | InputError]:
+        """Return an InputError as a value: Spark would retry the task and then lose its type."""
+        kernel = self.kernel
+
+        def run_kernel(batches: Batches) -> Iterator[Value | InputError]:
+            try:
+                yield from kernel(batches)
+            except InputError as error:
+                yield error
+
+        return Stage(self.frame, run_kernel, self.task_count)
+
+    def to_frame(self: Stage[pa.RecordBatch], schema: str) -> DataFrame:
+        """Return the batches as a DataFrame with the DDL `schema`."""
+        kernel = self.kernel
+        return self.frame.mapInArrow(lambda batches: iter(kernel(batches)), schema)
+
+    def collect(self) -> list[Value]:
+        """Run the stage, and return its values in task order. Raise a task's InputError."""
+        rows = self.catch_input_errors().map(_pickle_value).to_frame("value binary").collect()
+        values = [pickle.loads(row.value) for row in rows]
+        for value in values:
+            if isinstance(value, InputError):
+                raise value
+        return values
+
+
+def run_tasks[Item, Result](
+    spark: SparkSession, function: Callable[[Item], Result], items: Sequence[Item]
+) -> list[Result]:
+    """Return `function(item)` for each of `items`, in order, computed by one Spark task each."""
+    return Stage.from_items(spark, items).map(function).collect() if items else []
 
 
 def count_tasks(spark: SparkSession, byte_count: float) -> int:
@@ -43,9 +106,13 @@ def count_tasks(spark: SparkSession, byte_count: float) -> int:
 
     No task gets more than MAX_TASK_BYTES, and all cores are used unless the input is tiny.
     """
-    core_count = spark.sparkContext.defaultParallelism
+    if byte_count <= _MIN_TASK_BYTES:
+        return 1
+    # A range has one partition per core, and `tail` computes only the last.
+    (last,) = spark.range(_MAX_CORE_COUNT).selectExpr("spark_partition_id()").tail(1)
+    core_count = last[0] + 1
     wave_count = math.ceil(byte_count / MAX_TASK_BYTES / core_count)
-    return max(1, min(wave_count * core_count, math.ceil(byte_count / _MIN_TASK_BYTES)))
+    return min(wave_count * core_count, math.ceil(byte_count / _MIN_TASK_BYTES))
 
 
 def group_items[Item](
@@ -67,125 +134,5 @@ def plan_tasks[Item](
     return group_items(items, byte_counts, count_tasks(spark, sum(byte_counts)))
 
 
-def run_tasks[Item, Result](
-    spark: SparkSession, function: Callable[[Item], Result], items: Sequence[Item]
-) -> list[Result]:
-    """Return `function(item)` for each of `items`, in order, computed by one Spark task each.
-
-    An InputError that `function` raises is raised again on the driver.
-    """
-    if not items:
-        return []
-    tasks = spark.sparkContext.parallelize(items, len(items))
-    return _collect_results(tasks.map(partial(_call_function, function)))
-
-
-def run_partition_tasks[Result](
-    frame: DataFrame, function: Callable[[Iterable[pa.RecordBatch]], Result]
-) -> list[Result]:
-    """Return `function` of the Arrow batches of each partition of `frame`, in order."""
-
-    def run_partition(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        yield pa.record_batch([[pickle.dumps(function(batches))]], ["result"])
-
-    results = frame.mapInArrow(run_partition, "result binary").collect()
-    return [pickle.loads(row.result) for row in results]
-
-
-def shuffle_tables[Result](
-    spark: SparkSession,
-    sources: Sequence[ShuffleSource],
-    key: str | Mapping[str, str],
-    partition_count: int,
-    reduce: Callable[[dict[str, pa.Table]], Result],
-    upstream: UpstreamShuffle | None = None,
-) -> list[Result]:
-    """Shuffle named tables by the column `key`, and return `reduce` of each non-empty partition.
-
-    Args:
-        spark: The session that runs the tasks.
-        sources: One map task each. It yields (name, table) pairs of up to some tens of MB each.
-            All tables of one name have the same schema, which includes `key`.
-        key: A string column, which is hashed, or an integer one, taken modulo `partition_count`.
-            A mapping gives each table name its own column.
-        partition_count: The number of reduce tasks; see `count_tasks`.
-        reduce: Takes a partition's rows by name, in no defined order. A name with no rows in
-            the partition is absent. An InputError that it raises is raised again on the driver.
-        upstream: Yields more (name, table) pairs, within the same Spark job.
-    """
-    inputs = [_run_sources(spark, sources)] if sources else []
-    if upstream and upstream.sources:
-        pairs = _run_sources(spark, upstream.sources)
-        partitions = _partition_tables([pairs], upstream.key, upstream.partition_count)
-        inputs.append(partitions.flatMap(upstream.transform))
-    if not inputs:
-        return []
-    partitions = _partition_tables(inputs, key, partition_count)
-    return _collect_results(partitions.map(partial(_call_function, reduce)))
-
-
-def _run_sources(spark: SparkSession, sources: Sequence[ShuffleSource]) -> RDD[Any]:
-    return spark.sparkContext.parallelize(sources, len(sources)).flatMap(lambda source: source())
-
-
-def _partition_tables(
-    inputs: Sequence[RDD[Any]], key: str | Mapping[str, str], partition_count: int
-) -> RDD[Any]:
-    """Return the tables by name of each non-empty partition, from RDDs of (name, table) pairs."""
-
-    def encode_pair(pair: tuple[str, pa.Table]) -> Iterator[tuple[int, tuple[str, bytes]]]:
-        name, rows = pair
-        column = key if isinstance(key, str) else key[name]
-        for index, message in encode_partitions(rows, column, partition_count):
-            yield index, (name, message)
-
-    def decode_pairs(pairs: Iterable[tuple[int, tuple[str, bytes]]]) -> Iterator[dict[str, Any]]:
-        if tables := decode_partition(value for _, value in pairs):
-            yield tables
-
-    messages, *others = (pairs.flatMap(encode_pair) for pairs in inputs)
-    for other in others:
-        messages = messages.union(other)
-    return messages.partitionBy(partition_count, int).mapPartitions(decode_pairs)
-
-
-def encode_partitions(
-    rows: pa.Table, key: str, partition_count: int
-) -> Iterator[tuple[int, bytes]]:
-    """Yield the index of each partition of `rows` by `key`, and its rows in Arrow IPC format."""
-    parts: Iterable[tuple[int, pa.Table]] = [(0, rows)] if rows.num_rows else []
-    if partition_count > 1:
-        column = rows[key]
-        hashes = column.to_numpy() if pa.types.is_integer(column.type) else hash_strings(column)
-        parts = split_by_code(rows, hashes % partition_count)
-    for index, part in parts:
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, part.schema) as writer:
-            writer.write_table(part)
-        yield index, sink.getvalue().to_pybytes()
-
-
-def decode_partition(messages: Iterable[tuple[str, bytes]]) -> dict[str, pa.Table]:
-    """Return the concatenation, by name, of the tables that `encode_partitions` serialised."""
-    parts = defaultdict(list)
-    for name, message in messages:
-        parts[name].append(pa.ipc.open_stream(message).read_all())
-    return {name: pa.concat_tables(tables) for name, tables in parts.items()}
-
-
-def _call_function[Item, Result](
-    function: Callable[[Item], Result], item: Item
-) -> Result | InputError:
-    """Return an InputError as a value: Spark would retry the task and then lose its type."""
-    try:
-        return function(item)
-    except InputError as error:
-        return error
-
-
-def _collect_results(results: RDD[Any]) -> list[Any]:
-    collected = results.collect()
-    for result in collected:
-        if isinstance(result, InputError):
-            raise result
-    return collected
+def _pickle_value(value: object) -> pa.RecordBatch:
+    return pa.record_batch({"value": [pickle.dumps(value)]})

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import pyarrow as pa
-from delta import DeltaTable
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -52,7 +51,7 @@ def read_delta_table(
     spark: SparkSession, location: str, file_locations: Sequence[str]
 ) -> DataFrame:
     """Return a table's live rows; only those in `file_locations`, unless that is empty."""
-    frame = DeltaTable.forPath(spark, to_spark_path(location)).toDF()
+    frame = spark.read.format("delta").load(to_spark_path(location))
     if not file_locations:
         return frame
     # The partition values let Delta skip files, and the names select within a partition.

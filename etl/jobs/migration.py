@@ -1,6 +1,8 @@
 """Upgrading the input rows of a format 1 lake to what the parser would store today."""
 
 from collections.abc import Collection
+from dataclasses import replace
+from functools import partial
 
 import pyarrow as pa
 
@@ -9,8 +11,11 @@ from etl.ingest.rejects import build_rejects
 from etl.ingest.stored_rows import normalize_stored_rows
 from etl.ingest.timestamps import MIN_TIME_US
 from etl.jobs.forget.denylist import Denylist
+from etl.jobs.label.ingestion import StagedInputs
+from etl.jobs.label.update import ROW_TABLES, UpdateContext, compute_update
 from etl.schemas import ACTIVITY, EVENTS, FEEDBACK, REJECTS, Table
-from etl.tables.staging import TableRows
+from etl.tables.snapshot import LakeUpdate
+from etl.tables.staging import TableRows, rewrite_files
 
 # By table, the reject reason of a row whose id became null.
 _REQUIRED_IDS = {
@@ -18,6 +23,20 @@ _REQUIRED_IDS = {
     ACTIVITY.name: {"user_id": "no_user"},
     FEEDBACK.name: {"search_id": "no_search", "item_id": "no_item"},
 }
+
+
+def stage_migration(context: UpdateContext, anonymous_ids: Collection[str]) -> LakeUpdate:
+    """Stage every input row in today's form, the labels of all days, and a keyed denylist."""
+    snapshot, writer, published = context.snapshot, context.file_writer, context.manifest
+    assert published.through is not None
+    denylist = Denylist.read(snapshot.lake, published).apply_key()  # format 1 had no key
+    files = {table.name: snapshot.list_files(table) for table in ROW_TABLES}
+    edit = partial(upgrade_rows, anonymous_ids, denylist)
+    rewrite = rewrite_files(context.spark, writer, files, edit)
+    update = compute_update(context, rewrite, StagedInputs.merge_parts([]), published.through, True)
+    if not denylist:
+        return update
+    return replace(update, changes=[*update.changes, denylist.stage_change(snapshot, writer)])
 
 
 def upgrade_rows(

@@ -46,12 +46,12 @@ class RowOutcome(IntEnum):
 class KernelResult(NamedTuple):
     """The searches of some users, and what became of each of their events.
 
-    `drafts` has one row per search from `window.labels_from` on, with the columns of `searches`
-    and: gap_s, own_baseline_s, reformulated, quick_switch, returned, automated; and, on the first
-    search of each user-day only, searches, follow_ups and log_gap_sum.
+    `partial_labels` has one row per search from `window.labels_from` on, with the columns of
+    `searches` and: gap_s, own_baseline_s, reformulated, quick_switch, returned, automated; and, on
+    the first search of each user-day only, searches, follow_ups and log_gap_sum.
     """
 
-    drafts: pa.Table | None  # None if there is no search
+    partial_labels: pa.Table | None  # None if there is no search
     requests: RequestIndex
     outcomes: np.ndarray  # [events] RowOutcome
 
@@ -84,12 +84,14 @@ class LabelKernel:
 
         columns = list(KERNEL_COLUMNS["events"])
         first_requests = pa.concat_tables([events.select(columns), stored.select(columns)])
-        drafts = first_requests.take(searches["row"].to_numpy()[is_labelled])
-        drafts = drafts.set_column(columns.index("search_id"), "search_id", fill_search_ids(drafts))
+        partial_labels = first_requests.take(searches["row"].to_numpy()[is_labelled])
+        partial_labels = partial_labels.set_column(
+            columns.index("search_id"), "search_id", fill_search_ids(partial_labels)
+        )
         labels = self._label_searches(searches, is_labelled, inputs, users).filter(is_labelled)
         for name, column in zip(labels.column_names, labels.columns, strict=True):
-            drafts = drafts.append_column(name, column)
-        return KernelResult(drafts, requests, outcomes[requests.row_requests])
+            partial_labels = partial_labels.append_column(name, column)
+        return KernelResult(partial_labels, requests, outcomes[requests.row_requests])
 
     def _find_searches(self, requests: pa.Table, stored: pa.Table) -> tuple[pa.Table, np.ndarray]:
         """Return the timeline of searches, and the RowOutcome of each of the `requests`."""
@@ -125,7 +127,7 @@ class LabelKernel:
         inputs: Mapping[str, pa.Table],
         users: Mapping[str, np.ndarray],
     ) -> pa.Table:
-        """Return the computed columns of `KernelResult.drafts`, valid where `is_labelled`."""
+        """Return the computed columns of the partial labels, valid where `is_labelled`."""
         search_users, times_us, last_us = _get_arrays(searches, "user", "us", "last_us")
         user_days = search_users * DAYS_PER_USER + searches["day"].to_numpy()
         # After a user's last search, the difference of the keys is close to DAYS_PER_USER.

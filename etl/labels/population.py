@@ -1,10 +1,10 @@
 """The label rules that depend on other users: the population baseline and thin days.
 
-Tasks reduce each day's drafts (see `KernelResult`) to a DaySummary. The driver merges those into
-one DayContext per day, with which tasks complete the labels.
+Tasks reduce the partial labels (see `KernelResult`) of each day to one DaySummary. The driver adds
+the calendar, which gives the DayContext with which tasks complete the labels.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import date
 from typing import NamedTuple
 
@@ -25,13 +25,24 @@ from etl.schemas import LABELS
 from etl.settings import LabelSettings
 
 
-class DaySummary(NamedTuple):
-    """Totals of one day's drafts in one partition of the users."""
+class DayPart(NamedTuple):
+    """Totals of one day's partial labels in one partition of the users."""
 
     user_count: int
     search_count: int
+    byte_count: int
     last_request_us: int
     baselines: BaselineHistogram
+
+
+class DaySummary(NamedTuple):
+    """Totals of one day over all users. Its size does not depend on their number."""
+
+    user_count: int
+    search_count: int
+    byte_count: int
+    last_request_us: int
+    population_baseline_s: float
 
 
 class DayContext(NamedTuple):
@@ -49,56 +60,78 @@ def split_by_day(rows: pa.Table) -> Iterator[tuple[date, pa.Table]]:
         yield day_rows["day"][0].as_py(), day_rows
 
 
-def summarize_day(drafts: pa.Table) -> DaySummary:
-    """Return the totals of `drafts`, which are all of one day."""
-    user_baselines = drafts["own_baseline_s"].filter(drafts["searches"].is_valid()).to_numpy()
-    return DaySummary(
+def summarize_day(partial_labels: pa.Table) -> DayPart:
+    """Return the totals of `partial_labels`, which are all of one day."""
+    user_baselines = (
+        partial_labels["own_baseline_s"].filter(partial_labels["searches"].is_valid()).to_numpy()
+    )
+    return DayPart(
         user_count=len(user_baselines),
-        search_count=drafts.num_rows,
-        last_request_us=pc.max(drafts["last_ts"]).value,
+        search_count=partial_labels.num_rows,
+        byte_count=partial_labels.nbytes,
+        last_request_us=pc.max(partial_labels["last_ts"]).value,
         baselines=build_baseline_histogram(user_baselines),
     )
 
 
+def merge_day_parts(parts: Iterable[DayPart], settings: LabelSettings) -> DaySummary:
+    """Return the summary of one day, from the totals of every partition that has searches on it."""
+    user_counts, search_counts, byte_counts, last_requests_us, baselines = zip(*parts, strict=True)
+    return DaySummary(
+        sum(user_counts),
+        sum(search_counts),
+        sum(byte_counts),
+        max(last_requests_us),
+        compute_population_baseline(baselines, settings),
+    )
+
+
 def build_day_contexts(
-    summaries: Mapping[date, Sequence[DaySummary]],
+    summaries: Mapping[date, DaySummary],
     earlier_user_counts: Mapping[date, int],
     through: date,
     settings: LabelSettings,
 ) -> dict[date, DayContext]:
     """Return the context of each day in `summaries`, given the users of the days before them."""
-    user_counts = {day: sum(part.user_count for part in parts) for day, parts in summaries.items()}
+    user_counts = {day: summary.user_count for day, summary in summaries.items()}
     calendar = Calendar({**earlier_user_counts, **user_counts}, through, settings)
     return {
         day: DayContext(
-            compute_population_baseline([part.baselines for part in parts], settings),
+            summary.population_baseline_s,
             calendar.is_thin(day),
             calendar.has_known_retention(day),
             calendar.is_final(day),
         )
-        for day, parts in summaries.items()
+        for day, summary in summaries.items()
     }
 
 
-def complete_labels(drafts: pa.Table, context: DayContext, settings: LabelSettings) -> pa.Table:
-    """Return the rows of the table `labels` for `drafts`, which are all of one day."""
+def complete_labels(
+    partial_labels: pa.Table, context: DayContext, settings: LabelSettings
+) -> pa.Table:
+    """Return the rows of the table `labels` for `partial_labels`, which are all of one day."""
     user_baselines, gaps_s, reformulated, quick_switch, returned = (
-        drafts[name].to_numpy()
+        partial_labels[name].to_numpy()
         for name in ("own_baseline_s", "gap_s", "reformulated", "quick_switch", "returned")
     )
     baselines_s = select_baselines(user_baselines, context.population_baseline_s, settings)
     satisfaction = compute_satisfaction(
         gaps_s, baselines_s, reformulated, quick_switch, returned, settings
     )
-    is_unknown = np.full(drafts.num_rows, not context.knows_retention)
+    is_unknown = np.full(partial_labels.num_rows, not context.knows_retention)
     fallback = "default" if np.isnan(context.population_baseline_s) else "population"
     completed = {
         "baseline_s": baselines_s,
-        "baseline_source": pc.if_else(drafts["own_baseline_s"].is_valid(), "user", fallback),
+        "baseline_source": pc.if_else(
+            partial_labels["own_baseline_s"].is_valid(), "user", fallback
+        ),
         "retained": pa.array(returned, mask=is_unknown),
         "satisfaction": pa.array(satisfaction, mask=is_unknown),
-        "final": np.full(drafts.num_rows, context.is_final),
+        "final": np.full(partial_labels.num_rows, context.is_final),
     }
     return pa.table(
-        {name: completed[name] if name in completed else drafts[name] for name in LABELS.columns}
+        {
+            name: completed[name] if name in completed else partial_labels[name]
+            for name in LABELS.columns
+        }
     )

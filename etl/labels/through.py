@@ -1,6 +1,6 @@
 """The default `through`: the last complete day, which a few rows with a wrong clock cannot move."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping
 from datetime import date, timedelta
 from statistics import median_high
 
@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from etl.arrays import hash_strings
+from etl.labels.population import split_by_day
 
 _MIN_USER_SHARE = 0.01  # of a usual day's users
 _USUAL_DAY_COUNT = 28
@@ -19,18 +20,16 @@ type UserSketch = np.ndarray  # the smallest distinct uint64 hashes of a set of 
 
 def sketch_users(user_ids: pa.Array | pa.ChunkedArray) -> UserSketch:
     """Return the k-minimum-values sketch of `user_ids`."""
-    return _merge_sketches(hash_strings(user_ids.unique()).view(np.uint64))
+    return merge_sketches(hash_strings(user_ids.unique()).view(np.uint64))
 
 
-def merge_daily_sketches(sketches: Iterable[tuple[date, UserSketch]]) -> dict[date, UserSketch]:
-    """Return the union of the (day, sketch) pairs `sketches` by day."""
-    merged: dict[date, UserSketch] = {}
-    for day, sketch in sketches:
-        merged[day] = _merge_sketches(merged.get(day, sketch), sketch)
-    return merged
+def sketch_days(rows: pa.Table) -> Iterator[tuple[date, UserSketch]]:
+    """Yield each `day` of `rows` with the sketch of its `user_id` values."""
+    for day, day_rows in split_by_day(rows.select(["day", "user_id"])):
+        yield day, sketch_users(day_rows["user_id"])
 
 
-def _merge_sketches(*sketches: UserSketch) -> UserSketch:
+def merge_sketches(*sketches: UserSketch) -> UserSketch:
     """Return the sketch of the union of the users in `sketches`."""
     return np.sort(np.unique(np.concatenate(sketches)))[:_SKETCH_SIZE]
 
@@ -59,7 +58,7 @@ def infer_through(
         if day - previous_day > _GAP:
             users_since_gap = sketch
         elif users_since_gap is not None:
-            users_since_gap = _merge_sketches(users_since_gap, sketch)
+            users_since_gap = merge_sketches(users_since_gap, sketch)
         previous_day, user_count = day, _estimate_user_count(sketch)
         is_isolated = users_since_gap is not None and len(users_since_gap) == 1
         usual_count = median_high(user_counts[-_USUAL_DAY_COUNT:] or [0])

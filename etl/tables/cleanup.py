@@ -2,11 +2,24 @@
 
 import re
 from collections.abc import Collection, Mapping
+from datetime import datetime
 from typing import NamedTuple
 
-from etl.tables.ownership import get_data_file, scan_table_directory
+from etl.schemas import ALL_TABLES
+from etl.tables.ownership import (
+    get_data_file,
+    identify_table,
+    is_delta_file,
+    is_staged_file,
+    list_content_files,
+)
 from safro.lake import layout, storage
-from safro.lake.delta_files import list_data_files, open_delta_table, read_commit_times
+from safro.lake.delta_files import (
+    find_equal_version,
+    list_table_files,
+    open_delta_table,
+    read_commit_times,
+)
 from safro.lake.manifest import Manifest
 
 MIN_COMMITS_TO_TRIM = 10  # fewer are not worth a checkpoint
@@ -18,37 +31,46 @@ class DeletionTotals(NamedTuple):
 
 
 def delete_unreferenced_files(
-    lake: str, manifest: Manifest, kept_versions: Mapping[str, Collection[int]]
+    lake: str, manifest: Manifest, kept_versions: Mapping[str, Collection[int]], cutoff: datetime
 ) -> DeletionTotals:
-    """Delete SaFRO's data files that are in no published or kept version. Return the totals.
+    """Delete the data files of no published, later or kept version. Return the totals.
 
-    Delta's VACUUM goes by age alone, and also deletes files that the table never had.
+    Another writer's file stays if it is newer than `cutoff`, since it may be about to be committed.
+    Delta's VACUUM would also delete files that the table never had.
     """
     file_count = byte_count = 0
-    for name in layout.TABLE_NAMES:
-        location = storage.join_path(lake, name)
-        directory = scan_table_directory(location)
-        if not directory.own_files:
+    for table in ALL_TABLES:
+        location, published = storage.join_path(lake, table.name), manifest.tables.get(table.name)
+        is_own = published is not None or identify_table(location)
+        if is_own is False or not (contents := list_content_files(location)):
             continue
-        versions = read_commit_times(location).keys() & set(kept_versions.get(name, ()))
-        if name in manifest.tables:
-            versions.add(manifest.tables[name])
-        referenced = {f.location for v in versions for f in list_data_files(location, v)}
-        files = [file for file in directory.own_files if get_data_file(file) not in referenced]
-        if name not in manifest.tables and not versions:
-            # The log of a table that was never published would name the deleted files.
+        referenced = set()
+        if published is not None:
+            kept = kept_versions.get(table.name, ())
+            versions = {v for v in read_commit_times(location) if v >= published or v in kept}
+            versions |= {published, *(find_equal_version(location, v) for v in versions)}
+            for version in versions:
+                head = open_delta_table(location, version)
+                referenced |= {file.location for file in list_table_files(location, head)}
+        elif is_own:  # never published, and its log would name the deleted files
             storage.delete_path(storage.join_path(location, layout.DELTA_LOG))
+        files = [
+            file
+            for file, info in contents.items()
+            if get_data_file(file) not in referenced
+            and (
+                is_staged_file(file)
+                or (is_own and info.mtime <= cutoff and is_delta_file(location, table, file))
+            )
+        ]
         storage.delete_files(sorted(files))  # a checksum sorts first, so it is never orphaned
         file_count += sum(file == get_data_file(file) for file in files)
-        byte_count += sum(directory.own_files[file].size for file in files)
+        byte_count += sum(contents[file].size for file in files)
     return DeletionTotals(file_count, byte_count)
 
 
 def trim_delta_log(location: str, first_version: int, pinned_versions: Collection[int]) -> None:
-    """Delete the log entries before `first_version`, except those of `pinned_versions`.
-
-    Call it after `delete_unreferenced_files`, which needs the log to recognise old files.
-    """
+    """Delete the log entries before `first_version`, except those of `pinned_versions`."""
     older_versions = {version for version in read_commit_times(location) if version < first_version}
     expired_versions = older_versions.difference(pinned_versions)
     if len(expired_versions) < MIN_COMMITS_TO_TRIM:

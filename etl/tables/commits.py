@@ -1,137 +1,149 @@
-"""Listing the published files of a lake's Delta tables, and committing changes. Needs no JVM."""
+"""Committing staged files to a Delta table, with deltalake. Needs no JVM."""
 
 import json
+import math
 import time
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from datetime import date
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any
 
-from deltalake import DeltaTable, Schema
+import pyarrow as pa
+import pyarrow.parquet as pq
+from deltalake import CommitProperties, DeltaTable, Schema
+from deltalake.exceptions import CommitFailedError
 from deltalake.transaction import AddAction, RemoveAction, create_table_with_add_actions
 
-from etl.schemas import ALL_TABLES, Table
+from etl.schemas import Table
+from etl.table_comments import COLUMN_COMMENTS, TABLE_COMMENTS
+from etl.tables.snapshot import TableChange
+from safro.errors import TransientError
 from safro.lake import layout, storage
-from safro.lake.delta_files import DataFile, list_data_files, open_delta_table, read_commit_times
+from safro.lake.delta_files import DataFile, read_footer
+
+# A retry would commit on top of another writer's commit, which has not been inspected.
+_COMMIT_PROPERTIES = CommitProperties(dict(layout.COMMIT_MARKER), max_commit_retries=0)
 
 
-@dataclass(frozen=True)
-class TableChange:
-    """Staged files to add to a table, and published files to remove from it."""
-
-    table: Table
-    added: Sequence[DataFile] = ()
-    removed: Sequence[DataFile] = ()
-
-
-class LakeSnapshot:
-    """The tables of the lake at `lake`, at the `versions` that one manifest names."""
-
-    def __init__(self, lake: str, versions: Mapping[str, int]) -> None:
-        self.lake = lake
-        self.versions = dict(versions)
-        self._files: dict[str, list[DataFile]] = {}
-
-    def __contains__(self, table: Table) -> bool:
-        return table.name in self.versions
-
-    def list_files(
-        self, table: Table, first_day: date | None = None, last_day: date | None = None
-    ) -> list[DataFile]:
-        """Return the files of `table`, none if it does not exist; see `select_days`."""
-        if table not in self:
-            return []
-        if table.name not in self._files:
-            location = storage.join_path(self.lake, table.name)
-            self._files[table.name] = list_data_files(location, self.versions[table.name])
-        return select_days(self._files[table.name], first_day, last_day)
-
-    def commit_changes(self, changes: Iterable[TableChange]) -> dict[str, int]:
-        """Make one Delta commit per changed table, and return the versions for the next manifest.
-
-        A table that does not exist is created. The commits of a run that crashed before its
-        manifest are reverted, in every table. The caller must hold the lake's lock.
-        """
-        changed = {change.table.name: change for change in changes}
-        versions = {}
-        for table in ALL_TABLES:
-            if table.name in changed or table in self:
-                versions[table.name] = self._commit_change(
-                    changed.get(table.name, TableChange(table))
-                )
-        return dict(sorted(versions.items()))
-
-    def _commit_change(self, change: TableChange) -> int:
-        table = change.table
-        location = storage.join_path(self.lake, table.name)
-        head_version = max(read_commit_times(location), default=None)
-        is_head_published = table in self and head_version == self.versions[table.name]
-        if is_head_published and not change.added and not change.removed:
-            return self.versions[table.name]
-        if head_version is None:
-            _create_table(location, table, change.added)
-            return 0
-        published = self.list_files(table)
-        head = published if is_head_published else list_data_files(location, head_version)
-        target = [*exclude_files(published, change.removed), *change.added]
-        actions: list[AddAction | RemoveAction] = [
-            *(_to_add_action(location, file) for file in exclude_files(target, head)),
-            *(_to_remove_action(location, file) for file in exclude_files(head, target)),
-        ]
-        delta_table = open_delta_table(location)
-        _add_missing_columns(delta_table, table)
-        if actions:
-            schema = delta_table.schema()
-            delta_table.create_write_transaction(actions, "append", schema, list(table.partitions))
-        return max(read_commit_times(location))
-
-
-def select_days(
-    files: Iterable[DataFile], first_day: date | None = None, last_day: date | None = None
-) -> list[DataFile]:
-    """Return the `files` whose `day` is in the inclusive range. Any bound excludes a null day."""
-    if first_day is None and last_day is None:
-        return list(files)
-    first_day, last_day = first_day or date.min, last_day or date.max
-    return [f for f in files if (day := f.partition["day"]) and first_day <= day <= last_day]
-
-
-def exclude_files(files: Iterable[DataFile], excluded: Iterable[DataFile]) -> list[DataFile]:
-    """Return the `files` that are not in `excluded`."""
-    locations = {file.location for file in excluded}
-    return [file for file in files if file.location not in locations]
-
-
-def _create_table(location: str, table: Table, files: Sequence[DataFile]) -> None:
+def create_table(location: str, table: Table, files: Sequence[DataFile]) -> int:
+    """Create the table with `files`, and return its version."""
     create_table_with_add_actions(
         location,
-        Schema.from_arrow(table.arrow_schema),
-        [_to_add_action(location, file) for file in files],
+        _build_schema(table),
+        _build_add_actions(location, table, files),
         partition_by=list(table.partitions),
-        configuration=layout.TABLE_PROPERTIES,
+        description=TABLE_COMMENTS[table.name],
+        configuration=_build_properties(table),
         storage_options=storage.get_delta_options(location),
+        commit_properties=_COMMIT_PROPERTIES,
     )
+    return 0
 
 
-def _add_missing_columns(delta_table: DeltaTable, table: Table) -> None:
-    """Extend the schema of a table that an earlier format created."""
-    existing = {column.name for column in delta_table.schema().fields}
-    columns = Schema.from_arrow(table.arrow_schema).fields
-    if missing := [column for column in columns if column.name not in existing]:
-        delta_table.alter.add_columns(missing)
+def commit_change(location: str, head: DeltaTable, change: TableChange) -> int:
+    """Commit `change` directly after the loaded version of `head`, and return the new version."""
+    table = change.table
+    actions: list[AddAction | RemoveAction] = [
+        *_build_add_actions(location, table, change.added),
+        *(_build_remove_action(location, file) for file in change.removed),
+    ]
+    try:
+        _complete_metadata(head, table)
+        version = head.version()
+        if actions:
+            head.create_write_transaction(
+                actions,
+                "append",
+                head.schema(),
+                list(table.partitions),
+                commit_properties=_COMMIT_PROPERTIES,
+            )
+    except CommitFailedError as error:
+        raise TransientError(
+            f"Cannot commit to the table `{table.name}`: {error}. Nothing was published; run again."
+        ) from None
+    return version + bool(actions)
 
 
-def _to_add_action(location: str, file: DataFile) -> AddAction:
-    return AddAction(
-        path=file.location.removeprefix(f"{location}/"),
-        size=file.size,
-        partition_values=_format_partition(file),
-        modification_time=time.time_ns() // 1_000_000,
-        data_change=True,
-        stats=json.dumps({"numRecords": file.rows}),
+def _build_schema(table: Table) -> Schema:
+    comments = COLUMN_COMMENTS[table.name]
+    fields = (
+        field.with_metadata({"comment": comments[field.name]}) for field in table.arrow_schema
     )
+    return Schema.from_arrow(pa.schema(fields))
 
 
-def _to_remove_action(location: str, file: DataFile) -> RemoveAction:
+def _build_properties(table: Table) -> dict[str, str]:
+    columns = ",".join(table.statistics_columns)
+    return layout.TABLE_PROPERTIES | {"delta.dataSkippingStatsColumns": columns}
+
+
+def _complete_metadata(head: DeltaTable, table: Table) -> None:
+    """Add the columns, comments and properties that the table lacks. Overwrite nothing."""
+    options: dict[str, Any] = {"commit_properties": _COMMIT_PROPERTIES}
+    stored = {column.name: column.metadata for column in head.schema().fields}
+    if missing := [column for column in _build_schema(table).fields if column.name not in stored]:
+        head.alter.add_columns(missing, **options)
+    metadata = head.metadata()
+    for name, comment in COLUMN_COMMENTS[table.name].items():
+        if name in stored and "comment" not in stored[name]:
+            head.alter.set_column_metadata(name, {"comment": comment}, **options)
+    if metadata.description is None:
+        head.alter.set_table_description(TABLE_COMMENTS[table.name], **options)
+    defaults = _build_properties(table).items()
+    if unset := {key: value for key, value in defaults if key not in metadata.configuration}:
+        head.alter.set_table_properties(unset, **options)
+
+
+def _build_add_actions(location: str, table: Table, files: Sequence[DataFile]) -> list[AddAction]:
+    with ThreadPoolExecutor(16) as pool:
+        statistics = pool.map(partial(_read_statistics, table), files)
+    return [
+        AddAction(
+            path=file.location.removeprefix(f"{location}/"),
+            size=file.size,
+            partition_values=_format_partition(file),
+            modification_time=time.time_ns() // 1_000_000,
+            data_change=True,
+            stats=file_statistics,
+        )
+        for file, file_statistics in zip(files, statistics, strict=True)
+    ]
+
+
+def _read_statistics(table: Table, file: DataFile) -> str:
+    """Return the file's Delta statistics, from those of its row groups."""
+    footer = read_footer(file.location)
+    minima, maxima, null_counts = {}, {}, {}
+    for index in range(footer.num_columns):
+        if (name := footer.schema.column(index).path) not in table.statistics_columns:
+            continue
+        groups = [footer.row_group(n).column(index) for n in range(footer.num_row_groups)]
+        if not all(group.is_stats_set for group in groups):
+            continue
+        null_counts[name] = sum(group.statistics.null_count for group in groups)
+        bounds = [b for group in groups for b in _get_bounds(group.statistics, table.columns[name])]
+        if bounds and all(isinstance(bound, str) or math.isfinite(bound) for bound in bounds):
+            minima[name], maxima[name] = min(bounds), max(bounds)
+    ranges = {"minValues": minima, "maxValues": maxima, "nullCount": null_counts}
+    return json.dumps({"numRecords": file.rows, **ranges})
+
+
+def _get_bounds(statistics: pq.Statistics, sql_type: str) -> list[Any]:
+    if not statistics.has_min_max:  # every value is null
+        return []
+    if (
+        sql_type == "timestamp"
+    ):  # Delta's statistics have milliseconds, so they are rounded outwards
+        times_ms = (statistics.min_raw // 1000, -(-statistics.max_raw // 1000))
+        times = (datetime.fromtimestamp(time_ms / 1000, UTC) for time_ms in times_ms)
+        return [each.isoformat(timespec="milliseconds").replace("+00:00", "Z") for each in times]
+    bounds = [statistics.min, statistics.max]
+    return list(map(str, bounds)) if sql_type == "date" else bounds
+
+
+def _build_remove_action(location: str, file: DataFile) -> RemoveAction:
     return RemoveAction(
         path=file.location.removeprefix(f"{location}/"),
         data_change=True,

@@ -1,9 +1,10 @@
 """Reading and writing the Parquet files of a lake's tables with Arrow, inside tasks.
 
-A written file is only staged: no reader sees it until `etl.tables.commits` adds it to the table.
+A written file is only staged: no reader sees it until a `Transaction` adds it to the table.
 """
 
 import uuid
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,6 +18,7 @@ from etl.schemas import ALL_TABLES, EXAMPLES, Table
 from safro.lake import storage
 from safro.lake.delta_files import DataFile
 
+COMPRESSION_RATIO = 3  # roughly: bytes in memory per byte in a file
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _ROW_GROUP_BYTES = 16 << 20  # Petastorm holds whole row groups in memory
 _BATCH_BYTES = 32 << 20
@@ -72,7 +74,7 @@ class DataFileWriter:
                 stream,
                 row_group_size=max(1, rows.num_rows * _ROW_GROUP_BYTES // max(rows.nbytes, 1)),
                 use_dictionary=_DICTIONARY_COLUMNS,
-                write_statistics=False,
+                write_statistics=table.statistics_columns or False,
                 write_batch_size=16_384,
                 max_rows_per_page=_EXAMPLE_PAGE_ROWS if table == EXAMPLES else None,
                 store_schema=False,
@@ -116,17 +118,24 @@ def read_data_files(
     return pa.concat_tables(batches or [select_schema(table, columns).empty_table()])
 
 
-def merge_batches(batches: Iterable[pa.Table], min_bytes: int = _BATCH_BYTES) -> Iterator[pa.Table]:
-    """Yield concatenations of consecutive `batches`, each but the last of at least `min_bytes`."""
-    pending, byte_count = [], 0
-    for batch in batches:
-        pending.append(batch)
-        byte_count += batch.nbytes
-        if byte_count >= min_bytes:
-            yield pa.concat_tables(pending)
-            pending, byte_count = [], 0
-    if pending:
-        yield pa.concat_tables(pending)
+def merge_batches(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Yield concatenations of consecutive `batches`, each but the last of some tens of MB."""
+    return (rows for _, rows in merge_named_batches(("", batch) for batch in batches))
+
+
+def merge_named_batches(
+    batches: Iterable[tuple[str, pa.Table]], min_bytes: int = _BATCH_BYTES
+) -> Iterator[tuple[str, pa.Table]]:
+    """Yield concatenations of the `batches` of each name, all but its last above `min_bytes`."""
+    pending, byte_counts = defaultdict(list), Counter[str]()
+    for name, rows in batches:
+        pending[name].append(rows)
+        byte_counts[name] += rows.nbytes
+        if byte_counts[name] >= min_bytes:
+            del byte_counts[name]
+            yield name, pa.concat_tables(pending.pop(name))
+    for name, parts in pending.items():
+        yield name, pa.concat_tables(parts)
 
 
 def select_schema(table: Table, columns: Sequence[str] | None) -> pa.Schema:

@@ -1,8 +1,11 @@
 """Refusing to write where a lake would overwrite its own history or mix with other files."""
 
+import errno
 from collections.abc import Iterable
+from pathlib import Path
 
-from etl.tables.ownership import scan_table_directory
+from etl.schemas import ALL_TABLES, Table
+from etl.tables.ownership import identify_table, is_delta_file, is_staged_file, list_content_files
 from safro.errors import LakeStateError
 from safro.lake import layout, storage
 from safro.lake.manifest import Manifest
@@ -16,7 +19,7 @@ def check_no_history(lake: str) -> None:
     manifest_path = storage.join_path(lake, layout.MANIFEST_FILE)
     if layout.MANIFEST_BACKUP_FILE in names:
         remedy = f"To recover, copy {storage.join_path(lake, layout.MANIFEST_BACKUP_FILE)} to it."
-    elif any(_is_own_table(storage.join_path(lake, n)) for n in layout.TABLE_NAMES if n in names):
+    elif any(identify_table(storage.join_path(lake, n)) for n in layout.TABLE_NAMES if n in names):
         remedy = (
             "To recover, restore it from a backup, or label the source logs into a new lake and "
             "repeat every `safro forget` there (see docs/runbook.md)."
@@ -32,7 +35,9 @@ def check_no_foreign_files(lake: str, manifest: Manifest | None) -> None:
     """Raise LakeStateError if a name that SaFRO has yet to write holds someone else's files."""
     names = set(storage.list_names(lake))
     unpublished = names.intersection(layout.TABLE_NAMES) - set(manifest.tables if manifest else ())
-    conflicts = [name for name in unpublished if _has_foreign_files(storage.join_path(lake, name))]
+    conflicts = [
+        t.name for t in ALL_TABLES if t.name in unpublished and _has_foreign_files(lake, t)
+    ]
     if manifest is None and layout.FIRST_RUN_MARKER not in names:
         conflicts += names.intersection(layout.OUTPUT_NAMES)
     if conflicts:
@@ -54,14 +59,28 @@ def check_inputs(lake: str, inputs: Iterable[str]) -> None:
                 )
 
 
-def _has_foreign_files(location: str) -> bool:
+def check_hard_links(lake: str) -> None:
+    """Raise LakeStateError if the directory `lake` cannot have the link that a commit makes."""
+    link = Path(lake, ".link_test")
+    link.unlink(missing_ok=True)
     try:
-        directory = scan_table_directory(location)
+        link.hardlink_to(Path(lake, ".lock"))
+    except OSError as error:
+        if error.errno not in (errno.EPERM, errno.ENOSYS, errno.EOPNOTSUPP, errno.EMLINK):
+            raise
+        raise LakeStateError(
+            f"{lake} is on a file system with no hard links, which a Delta commit needs. Nothing "
+            "was changed. Give --lake the URI of the object store, or a directory on another disk."
+        ) from None
+    link.unlink()
+
+
+def _has_foreign_files(lake: str, table: Table) -> bool:
+    location = storage.join_path(lake, table.name)
+    try:
+        files, is_own = list_content_files(location), identify_table(location)
     except NotADirectoryError:
         return True
-    return directory.is_foreign_table or bool(directory.foreign_files)
-
-
-def _is_own_table(location: str) -> bool:
-    has_log = storage.path_exists(storage.join_path(location, layout.DELTA_LOG))
-    return has_log and not scan_table_directory(location).is_foreign_table
+    return is_own is False or not all(
+        is_staged_file(file) or (is_own and is_delta_file(location, table, file)) for file in files
+    )

@@ -1,31 +1,17 @@
-"""Telling the files that SaFRO wrote in a table's directory from everyone else's."""
+"""Telling a table's data files from other files in its directory."""
 
-import json
 import re
-from typing import TYPE_CHECKING, Any, NamedTuple
-from urllib.parse import unquote
+from typing import TYPE_CHECKING
 
+from etl.schemas import FORGOTTEN, Table
 from safro.lake import layout, storage
 
 if TYPE_CHECKING:
     from pyarrow.fs import FileInfo
 
-_SPARK_FILE_NAME = re.compile(r"part-\d{5}-[0-9a-f-]{36}[.-]c\d{3}\.snappy\.parquet")
 _HADOOP_CHECKSUM = re.compile(r"(.*/)\.([^/]+)\.crc")
-
-
-class TableDirectory(NamedTuple):
-    """The files below a table's directory, other than its Delta log."""
-
-    own_files: dict[str, FileInfo]  # by location
-    foreign_files: list[str]
-    is_foreign_table: bool  # it has a Delta log that SaFRO did not create
-
-
-class _DeltaLogSummary(NamedTuple):
-    locations: set[str]  # of every file that a commit added or removed
-    column_lists: list[list[str]]  # the columns of each schema that the table has had
-    is_foreign: bool
+# Of Spark and deltalake. The latter appends `#N` while it writes.
+_DELTA_FILE_NAME = r"(part|cdc)-\d{5}-[0-9a-f-]{36}[\w.-]*\.parquet(#\d+)?"
 
 
 def get_data_file(location: str) -> str:
@@ -33,63 +19,49 @@ def get_data_file(location: str) -> str:
     return _HADOOP_CHECKSUM.sub(r"\1\2", location)
 
 
-def scan_table_directory(location: str) -> TableDirectory:
-    """Return the directory's files, divided by who wrote them.
-
-    SaFRO's are those that its Delta log names, those with its own file names, and those that a
-    killed Spark job left, which have Spark's file names and exactly the table's columns.
-    """
+def list_content_files(location: str) -> dict[str, FileInfo]:
+    """Return the files below a table's directory, other than its log and its key, by location."""
     log_prefix = storage.join_path(location, layout.DELTA_LOG, "")
-    files = dict(storage.walk_files(location))
-    log = _summarize_log(location, [file for file in files if file.startswith(log_prefix)])
-    directory = TableDirectory({}, [], log.is_foreign)
-    for file, info in files.items():
-        if file.startswith(log_prefix) or info.base_name == layout.DENYLIST_KEY_FILE:
-            continue
-        data_file = get_data_file(file)
-        name = data_file.rpartition("/")[2]
-        if not log.is_foreign and (
-            data_file in log.locations
-            or layout.DATA_FILE_NAME.fullmatch(name)
-            or (_SPARK_FILE_NAME.fullmatch(name) and _read_columns(data_file) in log.column_lists)
-        ):
-            directory.own_files[file] = info
-        else:
-            directory.foreign_files.append(file)
-    return directory
+    return {
+        file: info
+        for file, info in storage.walk_files(location)
+        if not file.startswith(log_prefix) and info.base_name != layout.DENYLIST_KEY_FILE
+    }
 
 
-def _summarize_log(location: str, log_files: list[str]) -> _DeltaLogSummary:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    actions: list[dict[str, Any]] = []
-    for file in log_files:
-        if re.search(r"/\d{20}\.json$", file):
-            actions += map(json.loads, storage.read_bytes(file).splitlines())
-        elif re.search(r"/\d{20}\.checkpoint.*\.parquet$", file):
-            checkpoint = pq.ParquetFile(pa.BufferReader(storage.read_bytes(file)))
-            actions += checkpoint.read(["add.path", "metaData"]).to_pylist()
-    paths = (a[key]["path"] for a in actions for key in ("add", "remove") if a.get(key))
-    metadata = [action["metaData"] for action in actions if action.get("metaData")]
-    column_lists = [
-        sorted(field["name"] for field in json.loads(entry["schemaString"])["fields"])
-        for entry in metadata
-    ]
-    is_own = any(
-        layout.TABLE_PROPERTIES.items() <= dict(entry["configuration"]).items()
-        for entry in metadata
-    )
-    locations = {storage.join_path(location, unquote(path)) for path in paths}
-    return _DeltaLogSummary(locations, column_lists, bool(metadata) and not is_own)
-
-
-def _read_columns(location: str) -> list[str] | None:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    store, path = storage.open_filesystem(location)
-    try:
-        return sorted(pq.read_schema(path, filesystem=store).names)
-    except pa.ArrowInvalid, FileNotFoundError:
+def identify_table(location: str) -> bool | None:
+    """Return whether SaFRO created the Delta table at `location`, or None if there is none."""
+    if not storage.list_names(storage.join_path(location, layout.DELTA_LOG)):
         return None
+    from safro.lake.delta_files import open_delta_table, read_commit_times
+
+    if not read_commit_times(location):  # the first commit was interrupted
+        return None
+    properties = open_delta_table(location).metadata().configuration
+    return layout.TABLE_PROPERTIES.items() <= properties.items()
+
+
+def is_staged_file(file: str) -> bool:
+    """Return whether one of SaFRO's tasks wrote `file`."""
+    return layout.DATA_FILE_NAME.fullmatch(file.rpartition("/")[2]) is not None
+
+
+def is_delta_file(location: str, table: Table, file: str) -> bool:
+    """Return whether a Delta writer wrote `file` for the table at `location`.
+
+    It has such a writer's name, lies in a partition or its change data, and either has the table's
+    key columns or has no footer, because its writer was killed.
+    """
+    import pyarrow as pa
+
+    from safro.lake.delta_files import read_footer
+
+    file, directories = get_data_file(file), "".join(f"{n}=[^/]+/" for n in table.partitions)
+    pattern = f"{re.escape(location)}/(_change_data/)?{directories}{_DELTA_FILE_NAME}"
+    if not re.fullmatch(pattern, file):
+        return False
+    try:
+        names = read_footer(file).schema.to_arrow_schema().names
+    except pa.ArrowInvalid, FileNotFoundError:
+        return True
+    return table == FORGOTTEN or {*table.key} <= {*names, *table.partitions}

@@ -1,17 +1,21 @@
 """The Parquet files of one version of a Delta table, listed without a JVM."""
 
+import json
 import re
+from collections.abc import Iterator
 from datetime import datetime
+from itertools import count, takewhile
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 from deltalake import DeltaTable
 from deltalake.exceptions import DeltaError
 
 from safro.errors import LakeStateError, TransientError
 from safro.lake import storage
-from safro.lake.layout import DELTA_LOG
+from safro.lake.layout import COMMIT_MARKER, DATA_FILE_NAME, DELTA_LOG
 
 # deltalake reports a failed request with the same class as a missing version.
 _REQUEST_FAILURE = re.compile(r"Generic S3 error|Error performing|error sending request")
@@ -22,6 +26,16 @@ class DataFile(NamedTuple):
     partition: dict[str, Any]
     rows: int
     size: int
+
+
+class Commit(NamedTuple):
+    """What one entry of a Delta log did."""
+
+    version: int
+    operation: str
+    is_own: bool  # SaFRO made it
+    changes_files: bool
+    changes_rows: bool  # False for maintenance, such as OPTIMIZE, VACUUM and ALTER TABLE
 
 
 def open_delta_table(location: str, version: int | None = None) -> DeltaTable:
@@ -35,19 +49,60 @@ def open_delta_table(location: str, version: int | None = None) -> DeltaTable:
 
 
 def list_data_files(location: str, version: int) -> list[DataFile]:
-    """Return the files of `version`, sorted. The directory also holds other versions' files."""
-    table = open_delta_table(location, version)
+    """Return the files that hold the rows of `version`; see `find_equal_version`."""
+    return list_table_files(
+        location, open_delta_table(location, find_equal_version(location, version))
+    )
+
+
+def list_table_files(location: str, table: DeltaTable) -> list[DataFile]:
+    """Return the files of the loaded version of `table`, sorted."""
     partition_columns = table.metadata().partition_columns
     files = [
         DataFile(
-            storage.join_path(location, unquote(action["path"])),
+            file := storage.join_path(location, unquote(action["path"])),
             {name: action[f"partition.{name}"] for name in partition_columns},
-            action["num_records"],
+            action.get("num_records") or read_footer(file).num_rows,  # statistics are optional
             action["size_bytes"],
         )
         for action in pa.table(table.get_add_actions(flatten=True)).to_pylist()
     ]
     return sorted(files, key=lambda file: file.location)
+
+
+def find_equal_version(location: str, version: int) -> int:
+    """Return the last compaction of the rows of `version`, or `version` if there was none.
+
+    After another writer's OPTIMIZE and VACUUM, only the compacted files exist.
+    """
+    commits = takewhile(lambda commit: not commit.changes_rows, iter_commits(location, version))
+    return max((commit.version for commit in commits if commit.changes_files), default=version)
+
+
+def iter_commits(location: str, after_version: int) -> Iterator[Commit]:
+    """Yield the consecutive commits that follow `after_version`."""
+    for version in count(after_version + 1):
+        try:
+            text = storage.read_bytes(storage.join_path(location, DELTA_LOG, f"{version:020}.json"))
+        except FileNotFoundError:
+            return
+        actions = list(map(json.loads, text.splitlines()))
+        info = next((action["commitInfo"] for action in actions if "commitInfo" in action), {})
+        added, removed = ([a[key] for a in actions if key in a] for key in ("add", "remove"))
+        operation, changed = info.get("operation", "unknown"), added + removed
+        # An unmarked commit that writes files with SaFRO's names is an earlier release's.
+        is_own = COMMIT_MARKER.items() <= info.items() or (
+            operation == "WRITE" and any(DATA_FILE_NAME.search(file["path"]) for file in added)
+        )
+        yield Commit(
+            version, operation, is_own, bool(changed), any(f["dataChange"] for f in changed)
+        )
+
+
+def read_footer(location: str) -> pq.FileMetaData:
+    """Return the metadata of a Parquet file."""
+    filesystem, path = storage.open_filesystem(location)
+    return pq.read_metadata(path, filesystem=filesystem)
 
 
 def read_commit_times(location: str) -> dict[int, datetime]:

@@ -20,11 +20,13 @@ OUTPUT_NAMES = (
 )
 
 TABLE_PROPERTIES = {
-    # Column statistics would copy user ids and queries into the log, which `forget` cannot edit.
+    # Default statistics would put ids and queries in the log, where `forget` cannot reach.
     "delta.dataSkippingNumIndexedCols": "0",
     # `vacuum` decides which versions expire.
     "delta.enableExpiredLogCleanup": "false",
 }
+
+COMMIT_MARKER = {"userMetadata": "safro"}  # in the commitInfo of every commit that SaFRO makes
 
 # The base name of the data files that tasks write: a write id, then a random suffix. `vacuum`
 # recognises by it the files of a crashed run, which no commit names.

@@ -8,8 +8,7 @@ import click
 from safro_cli.options import add_lake_options
 
 if TYPE_CHECKING:
-    from etl.tables.lake import Lake
-    from safro_pipeline.settings import SettingsDict
+    from safro_pipeline.context import StepContext
 
 logger = logging.getLogger(__name__)
 
@@ -22,7 +21,7 @@ logger = logging.getLogger(__name__)
     metavar="RUN",
     help='A run id, "latest" or "production", for all users.  [default: what the lake serves]',
 )
-def bundle(lake: Lake, overrides: SettingsDict, out: str, model: str | None) -> None:
+def bundle(context: StepContext, out: str, model: str | None) -> None:
     """Export what is served to the directory OUT, for a service in any language.
 
     That is the promoted model or the production weights, and any canary and holdback.
@@ -33,8 +32,8 @@ def bundle(lake: Lake, overrides: SettingsDict, out: str, model: str | None) -> 
     from safro.lake import storage
 
     directory = storage.resolve_location(out)
-    if f"{directory}/".startswith(f"{lake.get_path('models')}/"):
+    if f"{directory}/".startswith(f"{context.lake.get_path('models')}/"):
         raise InputError(f"{directory} is in the lake's model registry. Name another directory.")
-    deployment = read_lake_deployment(lake.registry, model)
+    deployment = read_lake_deployment(context.lake.registry, model)
     export_deployment(deployment, directory)
     logger.info(f"Wrote {', '.join(deployment.policies)} to {directory}.")

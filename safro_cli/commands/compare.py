@@ -8,8 +8,7 @@ import click
 from safro_cli.options import add_lake_options
 
 if TYPE_CHECKING:
-    from etl.tables.lake import Lake
-    from safro_pipeline.settings import SettingsDict
+    from safro_pipeline.context import StepContext
 
 logger = logging.getLogger(__name__)
 
@@ -36,8 +35,7 @@ logger = logging.getLogger(__name__)
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
 def compare(
-    lake: Lake,
-    overrides: SettingsDict,
+    context: StepContext,
     seeds: int,
     only: tuple[str, ...],
     world: int | None,
@@ -52,10 +50,9 @@ def compare(
     from safro_cli.simulator.world import World
     from safro_pipeline.comparison.plots import write_plots
     from safro_pipeline.comparison.section import build_comparison_section
-    from safro_pipeline.settings import resolve_settings
     from safro_pipeline.steps.compare import compare_methods
 
-    settings, compute_true_metrics = resolve_settings(lake.read_manifest(), overrides), None
+    settings, compute_true_metrics = context.settings, None
     if world is not None:
         worlds = {World.fusion.objectives: World, Shop.fusion.objectives: Shop}
         if settings.fusion.objectives not in worlds:
@@ -64,8 +61,8 @@ def compare(
         simulated_world = worlds[settings.fusion.objectives](world)
         true_metrics = TrueMetrics(simulated_world, settings.guardrails.max_loss)
         compute_true_metrics = true_metrics.compute_metrics
-    summary = compare_methods(lake, overrides, seeds, only, world, compute_true_metrics)
-    output_directory = lake.get_path("comparison")
+    summary = compare_methods(context, seeds, only, world, compute_true_metrics)
+    output_directory = context.lake.get_path("comparison")
     write_plots(summary, output_directory)
     click.echo(
         summary.model_dump_json(indent=1)

@@ -7,8 +7,7 @@ import click
 from safro_cli.options import add_lake_options
 
 if TYPE_CHECKING:
-    from etl.tables.lake import Lake
-    from safro_pipeline.settings import SettingsDict
+    from safro_pipeline.context import StepContext
 
 
 def _parse_weights(_context: click.Context, _option: click.Parameter, text: str) -> list[float]:
@@ -28,10 +27,10 @@ def _parse_weights(_context: click.Context, _option: click.Parameter, text: str)
     help="One weight for each of fusion.objectives, in that order.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-def evaluate(lake: Lake, overrides: SettingsDict, weights: list[float], as_json: bool) -> None:
+def evaluate(context: StepContext, weights: list[float], as_json: bool) -> None:
     """Estimate from the log what one fixed weight vector would change."""
     from safro_pipeline.report.summary import describe_weights_evaluation
     from safro_pipeline.steps.evaluate import evaluate_fixed_weights
 
-    result = evaluate_fixed_weights(lake, overrides, weights)
+    result = evaluate_fixed_weights(context, weights)
     click.echo(result.model_dump_json(indent=1) if as_json else describe_weights_evaluation(result))

@@ -10,8 +10,7 @@ import click
 from safro_cli.options import DAY, add_lake_options
 
 if TYPE_CHECKING:
-    from etl.tables.lake import Lake
-    from safro_pipeline.settings import SettingsDict
+    from safro_pipeline.context import StepContext
 
 
 def _parse_shares(
@@ -43,8 +42,7 @@ def _parse_shares(
 @click.option("--json", "as_json", is_flag=True, help="Print the readout as JSON.")
 @add_lake_options
 def experiment(
-    lake: Lake,
-    overrides: SettingsDict,
+    context: StepContext,
     arms: str,
     start: datetime,
     end: datetime | None,
@@ -55,13 +53,12 @@ def experiment(
 ) -> None:
     """Read out an A/B test. ASSIGNMENTS is a table of user_id, arm and optionally exposed_at."""
     from safro_pipeline.report.experiment import build_experiment_section, build_gap_table
-    from safro_pipeline.settings import merge_settings
     from safro_pipeline.steps.experiment import read_out_experiment
 
     if metric:
-        overrides = merge_settings(overrides, {"experiment": {"primary_metric": metric}})
+        context.add_overrides({"experiment": {"primary_metric": metric}})
     last_day = end.date() if end else None
-    readout = read_out_experiment(lake, overrides, arms, start.date(), last_day, control, split)
+    readout = read_out_experiment(context, arms, start.date(), last_day, control, split)
     if as_json:
         click.echo(readout.model_dump_json(indent=1))
         return

@@ -10,8 +10,7 @@ from safro.errors import LakeStateError
 from safro_cli.options import add_lake_options
 
 if TYPE_CHECKING:
-    from etl.tables.lake import Lake
-    from safro_pipeline.settings import SettingsDict
+    from safro_pipeline.context import StepContext
 
 
 @click.command()
@@ -25,14 +24,14 @@ if TYPE_CHECKING:
     help="CSV is safe to open in a spreadsheet; the others are exact.",
 )
 @add_lake_options
-def export(lake: Lake, overrides: SettingsDict, table: str, file_format: str) -> None:
+def export(context: StepContext, table: str, file_format: str) -> None:
     """Print a table on standard output, in a stable order."""
     from safro_pipeline.steps.export import export_table
 
     output = sys.stdout.buffer
     if file_format == "parquet" and output.isatty():
         raise click.UsageError(f"Parquet is binary. Send it to a file: > {table}.parquet")
-    version = lake.read_manifest().tables.get(table)
+    version = context.manifest.tables.get(table)
     if version is None and table in ("examples", "history"):
         raise LakeStateError(f"The lake has no {table} yet. `safro train` builds them.")
-    export_table(lake.location, TABLES[table], version, file_format, output)
+    export_table(context.lake.location, TABLES[table], version, file_format, output)

@@ -7,15 +7,14 @@ import click
 from safro_cli.options import add_input_options, add_lake_options
 
 if TYPE_CHECKING:
-    from etl.tables.lake import Lake
-    from safro_pipeline.settings import SettingsDict
+    from safro_pipeline.context import StepContext
 
 
 @click.command()
 @add_input_options
 @click.option("--dry-run", is_flag=True, help="Show how the first rows are read; write nothing.")
 @add_lake_options
-def label(lake: Lake, overrides: SettingsDict, dry_run: bool, **inputs: Any) -> None:
+def label(context: StepContext, dry_run: bool, **inputs: Any) -> None:
     """Ingest logs, label their searches, validate and publish.
 
     Each LOG is a file, directory, glob or Delta table. With none, the lake's own events are used,
@@ -25,8 +24,8 @@ def label(lake: Lake, overrides: SettingsDict, dry_run: bool, **inputs: Any) -> 
         from safro_pipeline.steps.preview import preview_inputs
 
         paths = inputs["logs"], inputs["feedback"], inputs["activity"]
-        click.echo(preview_inputs(lake, overrides, *paths))
+        click.echo(preview_inputs(context, *paths))
     else:
         from safro_pipeline.steps.label import label_logs
 
-        label_logs(lake, overrides, **inputs)
+        label_logs(context, **inputs)

@@ -8,10 +8,9 @@ import click
 from safro_cli.options import add_lake_options
 
 if TYPE_CHECKING:
-    from etl.tables.lake import Lake
     from safro.lake.promotion_state import PromotionState
+    from safro_pipeline.context import StepContext
     from safro_pipeline.run_record import Run
-    from safro_pipeline.settings import SettingsDict
 
 _COLUMNS = (
     *("run", "through", "examples", "seed", "method"),
@@ -22,12 +21,12 @@ _COLUMNS = (
 @click.command()
 @add_lake_options
 @click.option("--json", "as_json", is_flag=True, help="With every setting and metric.")
-def models(lake: Lake, overrides: SettingsDict, as_json: bool) -> None:
+def models(context: StepContext, as_json: bool) -> None:
     """List the training runs, oldest first."""
     from safro_pipeline.run_record import RunRegistry
 
-    lake.read_manifest()  # raises if there is no lake
-    registry = RunRegistry(lake.location)
+    context.lake.read_manifest()  # raises if there is no lake
+    registry = RunRegistry(context.lake.location)
     state, runs = registry.read_promotion_state(), registry.list_runs()
     if as_json:
         click.echo(json.dumps([_build_json(run, state) for run in runs], indent=1))

@@ -8,8 +8,7 @@ import click
 from safro_cli.options import add_lake_options
 
 if TYPE_CHECKING:
-    from etl.tables.lake import Lake
-    from safro_pipeline.settings import SettingsDict
+    from safro_pipeline.context import StepContext
 
 logger = logging.getLogger(__name__)
 
@@ -18,13 +17,13 @@ logger = logging.getLogger(__name__)
 @click.argument("run_id", metavar="[RUN]", required=False)
 @click.option("--canary", is_flag=True, help="Serve it only to rollout.canary_share of users.")
 @add_lake_options
-def promote(lake: Lake, overrides: SettingsDict, run_id: str | None, canary: bool) -> None:
+def promote(context: StepContext, run_id: str | None, canary: bool) -> None:
     """Serve RUN whatever its verdict, as a recorded manual choice.
 
     RUN is a run id or "latest". The default is the run that awaits approval.
     """
     from safro_pipeline.steps.promotion import promote_manually
 
-    run = promote_manually(lake, overrides, run_id, canary)
+    run = promote_manually(context, run_id, canary)
     role = "the canary" if canary else "promoted by hand"
     logger.info(f"Run {run.run_id} is {role}. Its verdict: {run.verdict or 'none yet'}.")

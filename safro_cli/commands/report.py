@@ -7,14 +7,13 @@ import click
 from safro_cli.options import add_lake_options
 
 if TYPE_CHECKING:
-    from etl.tables.lake import Lake
-    from safro_pipeline.settings import SettingsDict
+    from safro_pipeline.context import StepContext
 
 
 @click.command()
 @add_lake_options
-def report(lake: Lake, overrides: SettingsDict) -> None:
+def report(context: StepContext) -> None:
     """Write the lake's report, one HTML page, and print where it is."""
     from safro_pipeline.report.page import write_report
 
-    click.echo(write_report(lake))
+    click.echo(write_report(context.lake))

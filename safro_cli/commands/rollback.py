@@ -8,8 +8,7 @@ import click
 from safro_cli.options import add_lake_options
 
 if TYPE_CHECKING:
-    from etl.tables.lake import Lake
-    from safro_pipeline.settings import SettingsDict
+    from safro_pipeline.context import StepContext
 
 logger = logging.getLogger(__name__)
 
@@ -18,13 +17,13 @@ logger = logging.getLogger(__name__)
 @add_lake_options
 @click.option("--canary", is_flag=True, help="Withdraw only the canary.")
 @click.option("--lift", is_flag=True, help="Change nothing served, but let `train` promote again.")
-def rollback(lake: Lake, overrides: SettingsDict, canary: bool, lift: bool) -> None:
+def rollback(context: StepContext, canary: bool, lift: bool) -> None:
     """Serve the previous model, end any canary, and stop automatic promotion."""
     from safro_pipeline.steps.promotion import lift_hold, roll_back
 
     if canary and lift:
         raise click.UsageError("--canary and --lift contradict each other.")
-    state = lift_hold(lake, overrides) if lift else roll_back(lake, overrides, canary)
+    state = lift_hold(context) if lift else roll_back(context, canary)
     logger.info(f"Serving {state.promoted or 'the production weights'}.")
     if state.held:
         logger.info(

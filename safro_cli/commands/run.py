@@ -7,8 +7,7 @@ import click
 from safro_cli.options import add_input_options, add_lake_options
 
 if TYPE_CHECKING:
-    from etl.tables.lake import Lake
-    from safro_pipeline.settings import SettingsDict
+    from safro_pipeline.context import StepContext
 
 
 @click.command()
@@ -17,7 +16,7 @@ if TYPE_CHECKING:
     "--seed", type=click.IntRange(0, 2**32 - 1), default=0, show_default=True, help="For training."
 )
 @add_lake_options
-def run(lake: Lake, overrides: SettingsDict, seed: int, **inputs: Any) -> None:
+def run(context: StepContext, seed: int, **inputs: Any) -> None:
     """Label, check, roll out, train, expire old files and report, as the nightly DAG does.
 
     A log with no candidates is not trained on. If the check fails, a harmful model is still
@@ -26,5 +25,5 @@ def run(lake: Lake, overrides: SettingsDict, seed: int, **inputs: Any) -> None:
     from safro_pipeline.steps.label import label_logs
     from safro_pipeline.steps.nightly import process_new_labels
 
-    label_logs(lake, overrides, **inputs)
-    process_new_labels(lake, overrides, seed)
+    label_logs(context, **inputs)
+    process_new_labels(context, seed)

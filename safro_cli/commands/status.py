@@ -8,18 +8,17 @@ import click
 from safro_cli.options import add_lake_options
 
 if TYPE_CHECKING:
-    from etl.tables.lake import Lake
-    from safro_pipeline.settings import SettingsDict
+    from safro_pipeline.context import StepContext
 
 
 @click.command()
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @add_lake_options
-def status(lake: Lake, overrides: SettingsDict, as_json: bool) -> None:
+def status(context: StepContext, as_json: bool) -> None:
     """Say what the lake holds, and what is served to whom."""
     from safro_pipeline.steps.status import read_status
 
-    fields = read_status(lake, overrides).model_dump(mode="json")
+    fields = read_status(context).model_dump(mode="json")
     if as_json:
         click.echo(json.dumps(fields))
         return

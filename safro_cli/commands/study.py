@@ -7,19 +7,18 @@ import click
 from safro_cli.options import add_lake_options
 
 if TYPE_CHECKING:
-    from etl.tables.lake import Lake
-    from safro_pipeline.settings import SettingsDict
+    from safro_pipeline.context import StepContext
 
 
 @click.command()
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 @add_lake_options
-def study(lake: Lake, overrides: SettingsDict, as_json: bool) -> None:
+def study(context: StepContext, as_json: bool) -> None:
     """Test whether the label predicts long-term retention."""
     from safro_pipeline.report.study import build_study_section
     from safro_pipeline.steps.study import run_study
 
-    result = run_study(lake, overrides)
+    result = run_study(context)
     click.echo(
         result.model_dump_json(indent=1) if as_json else build_study_section(result).format_text()
     )

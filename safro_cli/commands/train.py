@@ -9,8 +9,8 @@ from safro_cli.options import add_lake_options
 
 if TYPE_CHECKING:
     from etl.tables.lake import Lake
+    from safro_pipeline.context import StepContext
     from safro_pipeline.run_record import Run
-    from safro_pipeline.settings import SettingsDict
 
 STEPS = ("examples", "reward-model", "policy", "evaluate", "promote")
 
@@ -23,8 +23,7 @@ STEPS = ("examples", "reward-model", "policy", "evaluate", "promote")
 @click.option("--run-id", metavar="ID", help="Name the run, or resume the one with this name.")
 @click.option("--like", metavar="RUN", help="Check that training again gives this run's policy.")
 def train(
-    lake: Lake,
-    overrides: SettingsDict,
+    context: StepContext,
     seed: int | None,
     no_promote: bool,
     step: str | None,
@@ -37,23 +36,23 @@ def train(
     if "TORCHELASTIC_RUN_ID" in os.environ:  # set by torchrun
         from safro_pipeline.steps.distributed import run_distributed_step
 
-        run_distributed_step(lake, overrides, step, run_id, seed)
+        run_distributed_step(context, step, run_id, seed)
         return
     if like:
         if step or run_id or seed is not None:
             raise click.UsageError("--like takes its seed from that run, and has no steps or id.")
-        click.echo(f"reproduced {steps.reproduce_run(lake, overrides, like).run_id}")
+        click.echo(f"reproduced {steps.reproduce_run(context, like).run_id}")
         return
     if step and not run_id:
         raise click.UsageError("--step needs --run-id, which ties a run's steps together.")
     if step == "promote" and no_promote:
         raise click.UsageError("--step promote and --no-promote contradict each other.")
     if step and run_id:
-        run = steps.train_step(lake, overrides, step, run_id, seed, no_promote)
+        run = steps.train_step(context, step, run_id, seed, no_promote)
     else:
-        run = steps.train_challenger(lake, overrides, seed, run_id=run_id, promote=not no_promote)
+        run = steps.train_challenger(context, seed, run_id=run_id, promote=not no_promote)
     if step in (None, "promote"):
-        click.echo(_describe_outcome(lake, run))
+        click.echo(_describe_outcome(context.lake, run))
 
 
 def _describe_outcome(lake: Lake, run: Run) -> str:

@@ -7,8 +7,7 @@ import click
 from safro_cli.options import add_lake_options
 
 if TYPE_CHECKING:
-    from etl.tables.lake import Lake
-    from safro_pipeline.settings import SettingsDict
+    from safro_pipeline.context import StepContext
 
 
 @click.command()
@@ -26,14 +25,13 @@ if TYPE_CHECKING:
     help="Compact a table only if that saves at least this many files.",
 )
 @add_lake_options
-def vacuum(lake: Lake, overrides: SettingsDict, keep_days: float | None, min_files: int) -> None:
+def vacuum(context: StepContext, keep_days: float | None, min_files: int) -> None:
     """Compact small files, and delete old table versions, runs and quality results.
 
     The examples of the promoted, the previous, the canary and the newest model are kept.
     """
-    from safro_pipeline.settings import merge_settings
     from safro_pipeline.steps.vacuum import vacuum_lake
 
     if keep_days is not None:
-        overrides = merge_settings(overrides, {"retention": {"version_days": keep_days}})
-    vacuum_lake(lake, overrides, min_files)
+        context.add_overrides({"retention": {"version_days": keep_days}})
+    vacuum_lake(context, min_files)

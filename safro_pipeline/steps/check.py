@@ -13,19 +13,19 @@ from etl.engine.tasks import plan_tasks, run_tasks
 from etl.jobs.metrics.daily_metrics import DailyMetric, compute_daily_metrics
 from etl.jobs.metrics.day_totals import DayTotalsReader
 from etl.schemas import EVENTS, LABELS, SEARCHES, TABLES, USER_DAYS, Table
-from etl.tables.commits import LakeSnapshot
 from etl.tables.data_files import iter_data_file, merge_batches
-from etl.tables.lake import Lake
+from etl.tables.snapshot import LakeSnapshot
 from expectations.rules import KEY_RULE, LabelPeriod, count_duplicate_keys, count_violations
 from safro.lake.delta_files import DataFile
 from safro.lake.manifest import Manifest
+from safro_pipeline.context import StepContext
 from safro_pipeline.progress import log_step
 from safro_pipeline.rollout.history import find_allocation_change_days
-from safro_pipeline.settings import Settings, SettingsDict, resolve_settings
-from safro_pipeline.spark import open_spark, preload_module
+from safro_pipeline.settings import Settings
 from safro_pipeline.steps.validation import (
     TableAudit,
     get_label_period,
+    preload_validation,
     store_results,
     validate_tables,
 )
@@ -38,13 +38,13 @@ logger = logging.getLogger(__name__)
 type Partition = tuple[Table, list[DataFile]]
 
 
-def check_lake(lake: Lake, overrides: SettingsDict, days: int | None = None) -> None:
+def check_lake(context: StepContext, days: int | None = None) -> None:
     """Validate the newest `days` days, or all, and raise QualityError on a failure or on drift."""
-    manifest = lake.read_manifest()
-    settings, through = resolve_settings(manifest, overrides), manifest.through
+    lake, manifest, settings = context.lake, context.manifest, context.settings
+    through = manifest.through
     assert through is not None
-    preload_module("expectations.gate")
-    spark = open_spark(lake, settings)
+    preload_validation()
+    spark = context.open_spark()
     snapshot = LakeSnapshot(lake.location, manifest.tables)
 
     with log_step("Validating the published tables"):

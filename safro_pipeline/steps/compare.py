@@ -1,6 +1,5 @@
 """The comparison step. Each result is cached in the lake, so an interrupted comparison resumes."""
 
-import hashlib
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -8,8 +7,8 @@ from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 
-from etl.tables.lake import Lake
 from safro.bundle import Bundle
+from safro.digest import digest_values
 from safro.errors import InputError
 from safro.lake import storage
 from safro_pipeline.comparison.summary import (
@@ -18,7 +17,7 @@ from safro_pipeline.comparison.summary import (
     ComparisonSummary,
     SeedResults,
 )
-from safro_pipeline.settings import SettingsDict
+from safro_pipeline.context import StepContext
 from safro_pipeline.steps.examples import publish_examples
 from safro_pipeline.steps.runs import create_training_context
 from training.comparison.runner import ComparisonRunner
@@ -28,8 +27,7 @@ logger = logging.getLogger(__name__)
 
 
 def compare_methods(
-    lake: Lake,
-    overrides: SettingsDict,
+    context: StepContext,
     seed_count: int,
     only: Sequence[str],
     world: int | None,
@@ -39,12 +37,13 @@ def compare_methods(
 
     Training reads one version of the examples without the lake's lock, so nightly runs go on.
     """
-    names = _select_variants(only)
-    with lake.open_writer() as writer:
-        publish_examples(writer, overrides)
-    context, manifest = create_training_context(lake, overrides, 0), lake.read_manifest()
-    inputs = (version("safro"), manifest.examples_source, context.settings.model_dump_json(), world)
-    digest = hashlib.sha256(repr(inputs).encode()).hexdigest()[:16]
+    lake, names = context.lake, _select_variants(only)
+    with context.lock_lake():
+        publish_examples(context)
+    training_context, manifest = create_training_context(context, 0), context.manifest
+    digest = digest_values(
+        version("safro"), manifest.examples_source, training_context.settings, world
+    )
     cache_directory = lake.get_path("comparison", "runs", digest)
     learning_rates: dict[str, float] = {}
 
@@ -55,7 +54,7 @@ def compare_methods(
 
     metrics_by_variant = defaultdict(list)
     for seed in range(seed_count):
-        runner = ComparisonRunner(replace(context, seed=seed))
+        runner = ComparisonRunner(replace(training_context, seed=seed))
         for name in names:
             if (method := VARIANTS[name].tuned_as) and method not in learning_rates:
                 tune = partial(runner.select_learning_rate, method)
@@ -64,13 +63,13 @@ def compare_methods(
             metrics = _load_or_compute(cache_directory, f"seed-{seed}/{name}", measure)
             metrics_by_variant[name].append(metrics)
 
-    results, guardrails = SeedResults(metrics_by_variant), context.settings.guardrails
+    results, guardrails = SeedResults(metrics_by_variant), training_context.settings.guardrails
     summary = ComparisonSummary(
         through=manifest.through,
-        searches=sum(context.profile.searches.values()),
+        searches=sum(training_context.profile.searches.values()),
         seeds=seed_count,
         world=world,
-        limits={name: guardrails.get_limit(name) for name in context.profile.observed},
+        limits={name: guardrails.get_limit(name) for name in training_context.profile.observed},
         learning_rates=learning_rates,
         means=results.compute_means(),
         differences=results.compute_differences(),

@@ -1,8 +1,7 @@
 """A training step under torchrun. Every process trains; only rank 0 locks and writes."""
 
-from etl.tables.lake import Lake
 from safro.errors import InputError
-from safro_pipeline.settings import SettingsDict
+from safro_pipeline.context import StepContext
 from safro_pipeline.steps.runs import load_reward_model, load_run, load_training_context
 from safro_pipeline.steps.train import train_step
 from training import distributed
@@ -11,7 +10,7 @@ from training.algorithms.reward_model import train_reward_model
 
 
 def run_distributed_step(
-    lake: Lake, overrides: SettingsDict, step: str | None, run_id: str | None, seed: int | None
+    context: StepContext, step: str | None, run_id: str | None, seed: int | None
 ) -> None:
     """Run the `reward-model` or `policy` step of an existing run as one of several processes."""
     if not run_id or step not in ("reward-model", "policy"):
@@ -19,12 +18,13 @@ def run_distributed_step(
             "Under torchrun, pass --run-id and --step reward-model or --step policy. "
             "The other steps run in one process."
         )
-    run = load_run(lake, overrides, run_id, seed)
+    run = load_run(context, run_id, seed)
+    lake = context.lake
     with distributed.open_process_group():
         if distributed.get_rank() == 0:
-            train_step(lake, overrides, step, run_id, seed)
+            train_step(context, step, run_id, seed)
         elif step == "reward-model" and not run.reward_model:
             train_reward_model(load_training_context(lake, run))
         elif step == "policy" and not run.policy:
-            context = load_training_context(lake, run)
-            fit_policy(context, load_reward_model(lake, run, context))
+            training_context = load_training_context(lake, run)
+            fit_policy(training_context, load_reward_model(lake, run, training_context))

@@ -4,15 +4,14 @@ import logging
 import math
 from collections.abc import Sequence
 
-from etl.tables.lake import Lake, LakeWriter
+from etl.tables.lake import Lake
 from safro.assignment import PRODUCTION
 from safro.bundle import Bundle
 from safro.errors import InputError, ModelNotFoundError, SettingsError
+from safro_pipeline.context import StepContext
 from safro_pipeline.progress import log_step
 from safro_pipeline.report.summary import describe_evaluation
 from safro_pipeline.run_record import Run, RunRegistry
-from safro_pipeline.settings import SettingsDict
-from safro_pipeline.steps.outcome_model import PrefetchedModel
 from safro_pipeline.steps.runs import (
     create_training_context,
     get_run_settings,
@@ -26,19 +25,19 @@ from training.evaluation.significance import SignificanceLevel, allocate_level
 logger = logging.getLogger(__name__)
 
 
-def evaluate_run(writer: LakeWriter, run: Run, prefetched: PrefetchedModel = lambda: None) -> Run:
+def evaluate_run(context: StepContext, run: Run) -> Run:
     """Return `run` with its evaluation against what is served now, and log a summary."""
     if not run.policy:
         raise ModelNotFoundError(f"Run {run.run_id} has no policy yet: run `--step policy`.")
     if not run.evaluation:
         with log_step("Evaluating on held-out users"):
-            evaluation = _evaluate_bundle(writer.lake, run, prefetched())
-        run = save_run(writer, run.model_copy(update={"evaluation": evaluation}))
+            evaluation = _evaluate_bundle(context.lake, run)
+        run = save_run(context, run.model_copy(update={"evaluation": evaluation}))
     logger.info(describe_evaluation(run))
     return run
 
 
-def count_as_test(writer: LakeWriter, run: Run) -> Run:
+def count_as_test(context: StepContext, run: Run) -> Run:
     """Return `run` without `no_promote`, so that it may be served and spends significance level.
 
     If other tests have lowered the level since its evaluation, it is evaluated again.
@@ -47,10 +46,10 @@ def count_as_test(writer: LakeWriter, run: Run) -> Run:
         return run
     run = run.model_copy(update={"no_promote": False})
     if run.evaluation and (test := run.evaluation.test):
-        runs = RunRegistry(writer.lake.location).list_runs()
+        runs = RunRegistry(context.lake.location).list_runs()
         if find_significance_level(runs, run, run.evaluation.incumbent).level < test.level:
-            return evaluate_run(writer, run.model_copy(update={"evaluation": None}))
-    return save_run(writer, run)
+            return evaluate_run(context, run.model_copy(update={"evaluation": None}))
+    return save_run(context, run)
 
 
 def find_significance_level(runs: Sequence[Run], run: Run, incumbent: str) -> SignificanceLevel:
@@ -72,7 +71,7 @@ def find_significance_level(runs: Sequence[Run], run: Run, incumbent: str) -> Si
 
 
 def evaluate_fixed_weights(
-    lake: Lake, overrides: SettingsDict, weights: Sequence[float], seed: int = 0
+    context: StepContext, weights: Sequence[float], seed: int = 0
 ) -> WeightsEvaluation:
     """Return the estimated effect of `weights` against the production weights.
 
@@ -82,7 +81,7 @@ def evaluate_fixed_weights(
 
     if not (all(map(math.isfinite, weights)) and any(weights)):
         raise InputError(f"--weights must be finite and not all 0, but is {list(weights)}.")
-    fusion = get_run_settings(lake, overrides).fusion
+    fusion = get_run_settings(context).fusion
     if len(weights) != len(fusion.objectives):
         raise InputError(
             f"--weights has {len(weights)} numbers, but needs one for each of "
@@ -92,31 +91,31 @@ def evaluate_fixed_weights(
         raise SettingsError(
             "The log has no weights to compare with. Set fusion.production_weights."
         )
-    with lake.open_writer() as writer:
-        publish_examples(writer, overrides)
+    with context.lock_lake():
+        publish_examples(context)
         with log_step("Evaluating the weights"):
             from training.algorithms.reward_model import train_outcome_model
             from training.evaluation.evaluate import evaluate_weights
 
-            context = create_training_context(lake, overrides, seed)
-            return evaluate_weights(context, weights, train_outcome_model(context)[0])
+            training_context = create_training_context(context, seed)
+            return evaluate_weights(
+                training_context, weights, train_outcome_model(training_context)[0]
+            )
 
 
-def _evaluate_bundle(lake: Lake, run: Run, outcome_model: bytes | None) -> Evaluation:
-    from training.algorithms import reward_model
+def _evaluate_bundle(lake: Lake, run: Run) -> Evaluation:
+    from training.algorithms.reward_model import train_outcome_model
     from training.evaluation.evaluate import evaluate_challenger
 
-    registry, context = RunRegistry(lake.location), load_training_context(lake, run)
+    registry, training_context = RunRegistry(lake.location), load_training_context(lake, run)
     promoted = registry.read_promotion_state().promoted
     return evaluate_challenger(
-        context,
+        training_context,
         Bundle.read(registry.get_bundle_path(run.run_id)),
         Bundle.read(registry.get_bundle_path(promoted)) if promoted else None,
         promoted or PRODUCTION,
-        reward_model=load_reward_model(lake, run, context),
-        outcome_model=reward_model.load_reward_model(context, outcome_model)
-        if outcome_model
-        else reward_model.train_outcome_model(context)[0],
+        reward_model=load_reward_model(lake, run, training_context),
+        outcome_model=train_outcome_model(training_context)[0],
         significance=find_significance_level(registry.list_runs(), run, promoted or PRODUCTION),
     )
 

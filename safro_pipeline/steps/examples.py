@@ -4,15 +4,13 @@ import logging
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
-from etl.schemas import EXAMPLES, HISTORY
-from etl.tables.lake import LakeWriter
 from safro.errors import InsufficientDataError, SettingsError
 from safro.fusion_settings import MAX_OBJECTIVES, MIN_OBJECTIVES
 from safro.lake.example_records import ExampleDay, merge_exclusions
 from safro.lake.manifest import Manifest
+from safro_pipeline.context import StepContext
 from safro_pipeline.progress import log_step
-from safro_pipeline.settings import Settings, SettingsDict, attach_settings, resolve_settings
-from safro_pipeline.spark import open_spark, preload_module
+from safro_pipeline.settings import Settings, attach_settings
 from safro_pipeline.steps.migrate import migrate_lake
 from safro_pipeline.steps.readiness import (
     attach_readiness,
@@ -26,18 +24,17 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 
-def publish_examples(writer: LakeWriter, overrides: SettingsDict) -> None:
+def publish_examples(context: StepContext) -> None:
     """Bring `examples` and `history` up to date. Spark starts only if they are not.
 
     Raises InsufficientDataError if the log cannot be trained on; see `find_training_blocker`.
     """
     from etl.jobs.examples.sources import ExampleSources
 
-    migrate_lake(writer, overrides)
-    published = writer.lake.read_manifest()
-    settings = resolve_settings(published, overrides)
+    migrate_lake(context)
+    published, settings = context.manifest, context.settings
     _require_scores(published, settings)
-    manifest = attach_settings(published, overrides)
+    manifest = attach_settings(published, context.overrides)
     sources = ExampleSources(
         manifest,
         settings.examples,
@@ -51,11 +48,11 @@ def publish_examples(writer: LakeWriter, overrides: SettingsDict) -> None:
             "yet. A label needs a complete day after the search's own."
         )
     if manifest.examples_source != sources.digest_all():
-        manifest = _update_tables(writer, settings, sources)
+        manifest = _update_tables(context, sources)
     if manifest.settings.get("fusion") != published.settings.get("fusion"):
-        manifest = attach_readiness(writer.lake, manifest)
+        manifest = attach_readiness(context.lake, manifest)
     if manifest != published:
-        writer.publish(manifest)
+        context.publish(manifest)
 
 
 def _require_usable_examples(days: Collection[ExampleDay]) -> None:
@@ -83,46 +80,20 @@ def _require_scores(manifest: Manifest, settings: Settings) -> None:
         )
 
 
-def _update_tables(writer: LakeWriter, settings: Settings, sources: ExampleSources) -> Manifest:
+def _update_tables(context: StepContext, sources: ExampleSources) -> Manifest:
     """Stage, validate and commit the changes, and return the manifest that publishes them."""
-    from etl.jobs.examples.staging import ChangeStager
     from etl.jobs.examples.update import ExamplesUpdater
-    from etl.tables.commits import LakeSnapshot, TableChange
-    from etl.tables.data_files import DataFileWriter
-    from expectations.rules import ROW_COUNT, count_violations
-    from safro_pipeline.steps.validation import TableAudit, require_valid_tables
+    from etl.tables.snapshot import LakeUpdate
+    from safro_pipeline.steps.validation import preload_validation
 
-    lake, manifest = writer.lake, sources.manifest
-    preload_module("expectations.gate")
-    spark = open_spark(lake, settings)
-    snapshot, file_writer = (
-        LakeSnapshot(lake.location, manifest.tables),
-        DataFileWriter(lake.location),
-    )
-    updater = ExamplesUpdater(spark, snapshot, sources, ChangeStager(file_writer, count_violations))
-    try:
-        with log_step("Building examples"):
-            update = updater.stage_examples()
-            _require_usable_examples(update.days.values())
-            history = updater.stage_history()
-        staged_tables = [
-            (EXAMPLES, update.staged, update.expected_row_count),
-            (HISTORY, history, None),
-        ]
-        audits = [
-            TableAudit(table, staged.counts, [file.location for file in staged.added], row_count)
-            for table, staged, row_count in staged_tables
-            if staged.counts[ROW_COUNT] or row_count
-        ]
-        with log_step("Validating examples"):
-            require_valid_tables(spark, lake, "examples", manifest, settings, audits)
-        writer.confirm_lock()
-    except BaseException:
-        file_writer.delete_staged_files()
-        raise
-    versions = snapshot.commit_changes(
-        TableChange(table, staged.added, staged.removed) for table, staged, _ in staged_tables
-    )
+    preload_validation()
+    spark, transaction = context.open_spark(), context.transaction
+    updater = ExamplesUpdater(spark, transaction.snapshot, sources, transaction.file_writer)
+    with log_step("Building examples"):
+        update = updater.stage_examples()
+        _require_usable_examples(update.days.values())
+        changes = [update.change, updater.stage_history()]
+    manifest = context.commit_update("examples", LakeUpdate(sources.manifest, changes))
     days = update.days.values()
     logger.info(
         f"  {sum(day.example_count for day in days):,} examples on {len(days)} days; rebuilt "
@@ -130,9 +101,7 @@ def _update_tables(writer: LakeWriter, settings: Settings, sources: ExampleSourc
     )
     for line in _describe_exclusions(days):
         logger.info(line)
-    return manifest.with_changes(
-        tables=versions, example_days=update.days, examples_source=sources.digest_all()
-    )
+    return manifest.with_changes(example_days=update.days, examples_source=sources.digest_all())
 
 
 def _describe_exclusions(days: Collection[ExampleDay]) -> list[str]:

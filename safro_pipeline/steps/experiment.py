@@ -11,20 +11,17 @@ from etl.jobs.user_sums.assignments import (
 )
 from etl.jobs.user_sums.collection import collect_arm_sums
 from etl.jobs.user_sums.kernel import ComparisonPlan
-from etl.tables.lake import Lake
 from safro.errors import InputError, InsufficientDataError
 from safro.lake import storage
 from safro_pipeline.analysis.experiment.readout import compare_with_control
 from safro_pipeline.analysis.experiment.result import EXPERIMENT_FILE, Readout
 from safro_pipeline.analysis.experiment.sample_ratio import check_sample_ratio
+from safro_pipeline.context import StepContext
 from safro_pipeline.progress import log_step
-from safro_pipeline.settings import SettingsDict, resolve_settings
-from safro_pipeline.spark import open_spark
 
 
 def read_out_experiment(
-    lake: Lake,
-    overrides: SettingsDict,
+    context: StepContext,
     assignments_path: str,
     start: date,
     end: date | None,
@@ -32,8 +29,7 @@ def read_out_experiment(
     split: Mapping[str, float],
 ) -> Readout:
     """Compare each arm with the control from `start` through `end`, and return the readout."""
-    manifest = lake.read_manifest()
-    settings = resolve_settings(manifest, overrides)
+    lake, manifest, settings = context.lake, context.manifest, context.settings
     experiment = settings.experiment
     days = [
         day
@@ -51,7 +47,7 @@ def read_out_experiment(
             experiment.assignments,
             settings.timezone,
             settings.input.anonymous_ids,
-            lambda location: open_spark(lake, settings, [location]),
+            lambda location: context.open_spark([location]),
         )
         assignments = Assignments.from_rows(rows, experiment.max_overlap_share)
     arms = list(assignments.arm_sizes)
@@ -69,9 +65,9 @@ def read_out_experiment(
         labels=settings.labels,
         pre_period_days=experiment.pre_period_days,
     )
-    spark, window_s = open_spark(lake, settings), settings.input.attribution_window_s
+    spark, window_s = context.open_spark(), settings.input.attribution_window_s
     with log_step("Comparing the arms"):
-        sources = assignments.plan_sources()
+        sources = [assignments.to_source(spark)]
         arm_sums = collect_arm_sums(spark, lake.location, manifest, plan, window_s, sources)
     sums = dict(zip(arms, arm_sums, strict=True))
     users_found = {arm: int(sums[arm].current["users"].sum()) for arm in arms}

@@ -3,24 +3,21 @@
 import logging
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import date
 
 from etl.jobs.forget.denylist import Denylist
 from etl.jobs.forget.denylist_scan import add_searches, find_matching_days, find_user_events
-from etl.jobs.forget.removal import find_versions_with_users, remove_users
+from etl.jobs.forget.removal import find_versions_with_users, remove_denylisted_rows, remove_users
 from etl.schemas import ACTIVITY, EVENTS, FEEDBACK, REJECTS
-from etl.tables.commits import LakeSnapshot
-from etl.tables.data_files import DataFileWriter
-from etl.tables.lake import Lake
 from safro.errors import InputError
 from safro.identity import normalize_id
 from safro.lake import storage
+from safro_pipeline.context import StepContext
 from safro_pipeline.progress import log_step
 from safro_pipeline.run_record import Run, RunRegistry
-from safro_pipeline.settings import SettingsDict, resolve_settings
-from safro_pipeline.spark import open_spark
-from safro_pipeline.steps.label import remove_denylisted_rows
 from safro_pipeline.steps.migrate import migrate_lake
+from safro_pipeline.steps.relabelling import prepare_update
 
 logger = logging.getLogger(__name__)
 
@@ -40,13 +37,18 @@ def read_user_ids(location: str) -> list[str]:
     return sorted(user_ids)
 
 
-def forget_users(lake: Lake, overrides: SettingsDict, user_ids: Sequence[str]) -> list[str]:
+def forget_users(context: StepContext, user_ids: Sequence[str]) -> list[str]:
     """Remove and deny `user_ids`. Return a line for each run that was or may be trained on them."""
-    with lake.open_writer(allow_foreign_files=True) as writer:
-        migrate_lake(writer, overrides)
-        published, runs = lake.read_manifest(), RunRegistry(lake.location).list_runs()
-        spark = open_spark(lake, resolve_settings(published, overrides))
-        snapshot = LakeSnapshot(lake.location, published.tables)
+    lake = context.lake
+    with context.lock_lake(allow_foreign_files=True) as transaction:
+        migrate_lake(context)
+        published, runs = context.manifest, RunRegistry(lake.location).list_runs()
+        update_context = prepare_update(context)
+        spark, snapshot, writer = (
+            update_context.spark,
+            transaction.snapshot,
+            transaction.file_writer,
+        )
         with log_step("Finding the users' rows"):
             denylist = Denylist.read(lake.location, published).with_users(user_ids)
             events = find_user_events(spark, snapshot, denylist)
@@ -59,12 +61,14 @@ def forget_users(lake: Lake, overrides: SettingsDict, user_ids: Sequence[str]) -
             affected_versions = find_versions_with_users(
                 spark, lake.location, stored_versions, user_ids
             )
-            file_writer = DataFileWriter(lake.location)
-            changes = remove_users(spark, snapshot, file_writer, user_ids)
-        changes.append(denylist.stage_change(snapshot, file_writer))
-        manifest = remove_denylisted_rows(writer, overrides, denylist, days_by_table, changes)
+            removals = remove_users(spark, snapshot, writer, user_ids)
+        with log_step("Removing rows and relabelling"):
+            update = remove_denylisted_rows(update_context, denylist, days_by_table)
+        changes = [*update.changes, denylist.stage_change(snapshot, writer)]
+        update = replace(update, changes=changes, removals=removals)
+        manifest = context.commit_update("forget", update)
         reason = f"`safro forget` removed it on {date.today()}, since it held a forgotten user"
-        writer.publish(
+        context.publish(
             manifest.with_changes(
                 expired=published.expired | dict.fromkeys(affected_versions, reason),
                 forget_pending=True,
@@ -72,7 +76,7 @@ def forget_users(lake: Lake, overrides: SettingsDict, user_ids: Sequence[str]) -
             )
         )
         with log_step("Deleting old versions"):
-            writer.finish_forget()
+            transaction.finish_forget()
     user_count = len(events["user_id"].unique())
     logger.info(f"Forgot {len(user_ids):,} users, of whom {user_count:,} had events in the lake.")
     return _describe_runs(runs, stored_versions, affected_versions)

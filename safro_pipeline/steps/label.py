@@ -1,10 +1,9 @@
 """`safro label`: ingest, label, validate and publish."""
 
 import logging
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
-from functools import partial
 from zoneinfo import ZoneInfo
 
 from etl.ingest.planning import IngestPlan, plan_inputs
@@ -12,22 +11,22 @@ from etl.ingest.statistics import check_statistics
 from etl.jobs.forget.denylist import Denylist
 from etl.jobs.label.edits import StoredRowEdit
 from etl.jobs.label.feedback_matches import count_matched_feedback
-from etl.jobs.label.ingestion import INPUT_TABLES, StagedInputs, drop_denylisted_rows, stage_inputs
-from etl.jobs.label.update import ROW_TABLES, LakeUpdate, UpdateContext, compute_update
+from etl.jobs.label.ingestion import INPUT_TABLES, StagedInputs, stage_inputs
+from etl.jobs.label.update import UpdateContext, compute_update
 from etl.jobs.label.user_sketches import sketch_daily_users
 from etl.labels.through import infer_through
 from etl.schemas import EVENTS, FEEDBACK
-from etl.tables.commits import TableChange, select_days
-from etl.tables.lake import Lake, LakeWriter
+from etl.tables.snapshot import LakeUpdate, select_days
 from etl.tables.staging import Rewrite, rewrite_files, select_files
 from safro.errors import InputError, InsufficientDataError, LogFormatError
 from safro.lake.delta_files import DataFile
 from safro.lake.manifest import Accounting, Manifest
+from safro_pipeline.context import StepContext
 from safro_pipeline.progress import log_step
-from safro_pipeline.settings import Settings, SettingsDict, attach_settings, resolve_settings
+from safro_pipeline.settings import Settings, attach_settings
 from safro_pipeline.steps.migrate import migrate_lake
 from safro_pipeline.steps.readiness import attach_readiness, describe_readiness
-from safro_pipeline.steps.updating import commit_update, stage_denylist
+from safro_pipeline.steps.relabelling import prepare_update
 
 logger = logging.getLogger(__name__)
 
@@ -41,100 +40,57 @@ class _LabelOptions:
 
 
 def label_logs(
-    lake: Lake,
-    overrides: SettingsDict,
+    context: StepContext,
     logs: Sequence[str],
     feedback: Sequence[str] = (),
     activity: Sequence[str] = (),
     through: date | None = None,
     replace_days: Sequence[date] = (),
-    restate: bool = False,
 ) -> None:
     """Add the inputs to the lake, relabel the affected days, and publish the result.
 
     The arguments are those of `safro label`. If there is nothing to do, Spark is not started.
     """
     paths = {"log": logs, "feedback": feedback, "activity": activity}
-    options = _LabelOptions({k: v for k, v in paths.items() if v}, through, replace_days, restate)
+    paths = {name: locations for name, locations in paths.items() if locations}
+    options = _LabelOptions(paths, through, replace_days, context.restate)
     inputs = [*logs, *feedback, *activity]
-    lake.check_inputs(inputs)
+    context.lake.check_inputs(inputs)
     # Planned before locking, so that a bad input fails at once and creates no lake.
-    published = lake.find_manifest()
-    settings, plan = _plan_run(published, overrides, options)
-    with lake.open_writer(create=bool(logs)) as writer:
-        migrate_lake(writer, overrides)
-        if (latest := lake.find_manifest()) != published:
-            published = latest
-            settings, plan = _plan_run(published, overrides, options)
-        manifest = published or Manifest()
+    planned_for, plan = context.published, _plan_run(context, options)
+    with context.lock_lake(create=bool(logs)):
+        migrate_lake(context)
+        if context.published != planned_for:
+            plan = _plan_run(context, options)
+        manifest = context.published or Manifest()
         is_advancing = through is not None and through > (manifest.through or date.min)
-        if inputs or replace_days or restate or is_advancing:
-            stage = partial(_stage_update, settings, plan, options)
-            manifest = commit_update(
-                writer, manifest, settings, "label", stage, inputs=inputs, restate=restate
-            )
-        if (manifest := attach_settings(manifest, overrides)) != published:
-            manifest = attach_readiness(lake, manifest)
-            writer.publish(manifest)
-    for line in _describe_run(manifest, options):
+        if inputs or replace_days or context.restate or is_advancing:
+            update = _stage_update(context.settings, plan, options, prepare_update(context, inputs))
+            manifest = context.commit_update("label", update)
+        manifest = attach_settings(manifest, context.overrides)
+        if manifest != context.published or context.restate:
+            context.publish(attach_readiness(context.lake, manifest))
+    context.restate = False
+    for line in _describe_run(context.manifest, options):
         logger.info(line)
 
 
-def remove_denylisted_rows(
-    writer: LakeWriter,
-    overrides: SettingsDict,
-    denylist: Denylist,
-    days_by_table: Mapping[str, Collection[date | None]],
-    extra_changes: Sequence[TableChange] = (),
-) -> Manifest:
-    """Remove the rows that match `denylist`, relabel, and return the manifest to publish.
-
-    Only the days in `days_by_table` of events, feedback, activity and rejects are searched. The
-    changes are validated, then committed along with `extra_changes` of other tables. `through`
-    does not move.
-    """
-    published = writer.lake.read_manifest()
-
-    def stage_update(context: UpdateContext) -> LakeUpdate:
-        assert published.through is not None
-        files = {
-            table.name: [
-                file
-                for file in context.snapshot.list_files(table)
-                if file.partition["day"] in days_by_table.get(table.name, ())
-            ]
-            for table in ROW_TABLES
-        }
-        with log_step("Removing rows and relabelling"):
-            edit = partial(drop_denylisted_rows, denylist)
-            rewrite = rewrite_files(context.spark, context.create_stager(), files, edit)
-            return compute_update(context, rewrite, StagedInputs.merge_parts([]), published.through)
-
-    settings = resolve_settings(published, overrides)
-    return commit_update(
-        writer, published, settings, "forget", stage_update, extra_changes=extra_changes
-    )
-
-
-def _plan_run(
-    published: Manifest | None, overrides: SettingsDict, options: _LabelOptions
-) -> tuple[Settings, IngestPlan]:
-    settings = resolve_settings(published, overrides, options.restate)
+def _plan_run(context: StepContext, options: _LabelOptions) -> IngestPlan:
+    settings, published = context.settings, context.published
     if options.through and options.through > _get_today(settings):
         raise InputError(f"--through {options.through} is in the future.")
     objectives = [*settings.fusion.objectives, *(published.objectives if published else ())]
     logs, feedback, activity = (options.paths.get(name, ()) for name in INPUT_TABLES)
-    plan = plan_inputs(logs, feedback, activity, settings.input, settings.timezone, objectives)
-    return settings, plan
+    return plan_inputs(logs, feedback, activity, settings.input, settings.timezone, objectives)
 
 
 def _stage_update(
     settings: Settings, plan: IngestPlan, options: _LabelOptions, context: UpdateContext
 ) -> LakeUpdate:
-    spark, published, stager = context.spark, context.manifest, context.create_stager()
+    spark, published, writer = context.spark, context.manifest, context.file_writer
     denylist = Denylist.read(context.snapshot.lake, published)
     with log_step("Reading"):
-        inputs = stage_inputs(spark, stager, plan, denylist)
+        inputs = stage_inputs(spark, writer, plan, denylist)
         check_statistics(inputs.statistics, settings.input)
         _require_replacement_rows(context, inputs, options)
         is_new_zone = published.settings.get("timezone", settings.timezone) != settings.timezone
@@ -144,7 +100,7 @@ def _stage_update(
             list(options.paths) or ["log"],
         )
         files = edit.list_affected_files(context.snapshot)
-        rewrite = rewrite_files(spark, stager, files, edit.edit_rows)
+        rewrite = rewrite_files(spark, writer, files, edit.edit_rows)
     event_files = _list_event_files(context, rewrite, inputs)
     if published.through is None and not event_files:
         account = next(iter(inputs.statistics.values()), None)
@@ -167,7 +123,8 @@ def _stage_update(
     update = replace(update, manifest=manifest)
     extended_denylist = denylist.with_entries(inputs.denylist_entries)
     if len(extended_denylist) > len(denylist):
-        update = stage_denylist(context, update, extended_denylist)
+        change = extended_denylist.stage_change(context.snapshot, writer)
+        update = replace(update, changes=[*update.changes, change])
     return update
 
 

@@ -2,9 +2,8 @@
 
 import logging
 
-from etl.tables.lake import Lake
+from safro_pipeline.context import StepContext
 from safro_pipeline.report.page import write_report
-from safro_pipeline.settings import SettingsDict
 from safro_pipeline.steps.check import check_lake
 from safro_pipeline.steps.rollout import advance_rollout
 from safro_pipeline.steps.train import train_challenger
@@ -13,7 +12,7 @@ from safro_pipeline.steps.vacuum import expire_old_files
 logger = logging.getLogger(__name__)
 
 
-def process_new_labels(lake: Lake, overrides: SettingsDict, seed: int) -> None:
+def process_new_labels(context: StepContext, seed: int) -> None:
     """Check the newest day, advance the rollout, train, expire old files and write the report.
 
     A failed check stops only training, and is raised at the end: a harmful model can be the cause
@@ -21,15 +20,15 @@ def process_new_labels(lake: Lake, overrides: SettingsDict, seed: int) -> None:
     """
     try:
         try:
-            check_lake(lake, overrides, days=1)
+            check_lake(context, days=1)
         finally:
-            logger.info(f"Rollout: {advance_rollout(lake, overrides)}")
-        if lake.read_manifest().objectives:
-            train_challenger(lake, overrides, seed)
+            logger.info(f"Rollout: {advance_rollout(context)}")
+        if context.manifest.objectives:
+            train_challenger(context, seed)
         else:
             logger.info("The log has no candidates with scores, so there is nothing to train.")
     except Exception:
-        logger.info(f"Report: {write_report(lake)}")
+        logger.info(f"Report: {write_report(context.lake)}")
         raise
-    expire_old_files(lake, overrides)
-    logger.info(f"Report: {write_report(lake)}")
+    expire_old_files(context)
+    logger.info(f"Report: {write_report(context.lake)}")

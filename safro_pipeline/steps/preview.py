@@ -10,10 +10,8 @@ from etl.ingest.parser import ParsedBatch
 from etl.ingest.planning import IngestPlan, plan_inputs
 from etl.ingest.statistics import InputStatistics, check_statistics, merge_statistics
 from etl.jobs.examples.readiness import MAX_SAMPLE_SIZE
-from etl.tables.lake import Lake
 from safro.errors import InputError
-from safro_pipeline.settings import Settings, SettingsDict, resolve_settings
-from safro_pipeline.spark import open_spark
+from safro_pipeline.context import StepContext
 from safro_pipeline.steps.readiness import preview_readiness
 
 _MAX_DELTA_ROWS = 10_000
@@ -22,8 +20,7 @@ _MAX_VALUE_CHARS = 100
 
 
 def preview_inputs(
-    lake: Lake,
-    overrides: SettingsDict,
+    context: StepContext,
     logs: Sequence[str],
     feedback: Sequence[str],
     activity: Sequence[str],
@@ -35,12 +32,11 @@ def preview_inputs(
     """
     if not (logs or feedback or activity):
         raise InputError("--dry-run needs a file to read.")
-    lake.check_inputs([*logs, *feedback, *activity])
-    manifest = lake.find_manifest()
-    settings = resolve_settings(manifest, overrides, restate=True)
+    context.lake.check_inputs([*logs, *feedback, *activity])
+    manifest, settings = context.published, context.settings
     objectives = [*settings.fusion.objectives, *(manifest.objectives if manifest else ())]
     plan = plan_inputs(logs, feedback, activity, settings.input, settings.timezone, objectives)
-    batches, truncated_inputs = _read_sample(lake, settings, plan)
+    batches, truncated_inputs = _read_sample(context, plan)
     statistics = merge_statistics(batch.statistics for batch in batches)
     check_statistics(statistics, settings.input)
 
@@ -50,13 +46,11 @@ def preview_inputs(
         lines += _describe_input(name, totals, rows)
         if name == "log":
             is_sample = name in truncated_inputs
-            lines += [*preview_readiness(lake, overrides, rows, totals.objectives, is_sample), ""]
+            lines += [*preview_readiness(context, rows, totals.objectives, is_sample), ""]
     return "\n".join([*lines, "Nothing was written."])
 
 
-def _read_sample(
-    lake: Lake, settings: Settings, plan: IngestPlan
-) -> tuple[list[ParsedBatch], set[str]]:
+def _read_sample(context: StepContext, plan: IngestPlan) -> tuple[list[ParsedBatch], set[str]]:
     """Return the first batches of each input, and the names of the inputs that may have more."""
     batches: list[ParsedBatch] = []
     sizes: dict[str, int] = {}
@@ -74,7 +68,7 @@ def _read_sample(
     for delta_input in plan.delta_inputs:
         from etl.ingest.frames import load_delta_input
 
-        spark = open_spark(lake, settings, [each.location for each in plan.delta_inputs])
+        spark = context.open_spark([each.location for each in plan.delta_inputs])
         frame, parser = load_delta_input(spark, delta_input)
         rows = frame.limit(_MAX_DELTA_ROWS).toArrow()
         add_batches(parser.input_type.name, parser.parse_table(rows))

@@ -12,6 +12,7 @@ from safro.bundle import Bundle
 from safro.errors import InputError, LakeStateError
 from safro.lake.manifest import Manifest
 from safro.lake.promotion_state import PromotionState
+from safro_pipeline.context import StepContext
 from safro_pipeline.rollout.admission import (
     NO_PRODUCTION_ARM,
     admit_challenger,
@@ -19,22 +20,22 @@ from safro_pipeline.rollout.admission import (
 )
 from safro_pipeline.rollout.transitions import StateEditor
 from safro_pipeline.run_record import Run, RunRegistry
-from safro_pipeline.settings import SettingsDict, describe_differences, resolve_settings
+from safro_pipeline.settings import describe_differences, resolve_settings
 
 logger = logging.getLogger(__name__)
 
 
-def submit_challenger(lake: Lake, overrides: SettingsDict, run: Run) -> None:
+def submit_challenger(context: StepContext, run: Run) -> None:
     """Promote `run`, make it the canary, or leave it unserved, and log which and why."""
     if not run.evaluation:
         raise InputError(f"Run {run.run_id} has no verdict yet: run `--step evaluate`.")
-    with edit_promotion_state(lake, overrides) as editor:
-        state = editor.state
+    with edit_promotion_state(context) as editor:
+        lake, state = context.lake, editor.state
         if run.run_id not in (state.promoted, state.canary):
             promoted = state.promoted and RunRegistry(lake.location).find_run(state.promoted)
             margin = compute_canary_margin(run, promoted or None)
-            blocker = _find_promotion_blocker(lake, run, state) or admit_challenger(
-                editor, lake.read_manifest(), run.run_id, run.evaluation.promotable, margin
+            blocker = _find_promotion_blocker(context.manifest, run, state) or admit_challenger(
+                editor, context.manifest, run.run_id, run.evaluation.promotable, margin
             )
             if blocker:
                 logger.info(f"Run {run.run_id} is not promoted: {blocker}.")
@@ -44,13 +45,13 @@ def submit_challenger(lake: Lake, overrides: SettingsDict, run: Run) -> None:
     logger.info(f"Run {run.run_id} is {role}.")
 
 
-def promote_manually(lake: Lake, overrides: SettingsDict, run_id: str | None, canary: bool) -> Run:
+def promote_manually(context: StepContext, run_id: str | None, canary: bool) -> Run:
     """Promote a run, or make it the canary, whatever its verdict, and lift a rollback's hold.
 
     Without `run_id`, take the run that awaits approval.
     """
-    with edit_promotion_state(lake, overrides) as editor:
-        state = editor.state
+    with edit_promotion_state(context) as editor:
+        lake, state = context.lake, editor.state
         if not (run_id := run_id or state.awaiting_approval):
             raise LakeStateError("No run awaits approval. Name one: `safro promote RUN`.")
         run = RunRegistry(lake.location).get_trained_run(run_id)
@@ -69,9 +70,9 @@ def promote_manually(lake: Lake, overrides: SettingsDict, run_id: str | None, ca
     return run
 
 
-def roll_back(lake: Lake, overrides: SettingsDict, canary_only: bool = False) -> PromotionState:
+def roll_back(context: StepContext, canary_only: bool = False) -> PromotionState:
     """Withdraw the canary and, unless `canary_only`, the promoted model, and set the hold."""
-    with edit_promotion_state(lake, overrides) as editor:
+    with edit_promotion_state(context) as editor:
         state = editor.state
         if state.promoted and not canary_only:
             editor.roll_back_model("rollback", f"`safro rollback` withdrew {state.promoted}")
@@ -84,9 +85,9 @@ def roll_back(lake: Lake, overrides: SettingsDict, canary_only: bool = False) ->
     return state
 
 
-def lift_hold(lake: Lake, overrides: SettingsDict) -> PromotionState:
+def lift_hold(context: StepContext) -> PromotionState:
     """End a rollback's hold, and return the state."""
-    with edit_promotion_state(lake, overrides) as editor:
+    with edit_promotion_state(context) as editor:
         if editor.state.held:
             editor.state.held = False
             editor.record_event("lift", "")
@@ -94,16 +95,17 @@ def lift_hold(lake: Lake, overrides: SettingsDict) -> PromotionState:
 
 
 @contextmanager
-def edit_promotion_state(lake: Lake, overrides: SettingsDict) -> Iterator[StateEditor]:
+def edit_promotion_state(context: StepContext) -> Iterator[StateEditor]:
     """Yield an editor of the current state, and save the state if it changed without an error.
 
     The lock is not the lake's, so that a rollback never waits for a night's training.
     """
-    lake.read_manifest()  # before the lock creates the directory of a mistyped location
+    lake, _ = context.lake, context.manifest  # raises before the lock creates a directory
     with acquire_lock(lake.get_path("models")) as lock:
-        manifest, original = lake.read_manifest(), lake.registry.read_promotion_state()
+        context.reload_manifest()
+        manifest, original = context.manifest, lake.registry.read_promotion_state()
         assert manifest.through is not None
-        settings = resolve_settings(manifest, overrides).rollout
+        settings = context.settings.rollout
         can_serve = cache(partial(_can_serve_with_production, lake, manifest))
         editor = StateEditor(original.model_copy(deep=True), manifest.through, settings, can_serve)
         yield editor
@@ -145,7 +147,7 @@ def _require_possible_canary(lake: Lake, run: Run, editor: StateEditor) -> None:
         )
 
 
-def _find_promotion_blocker(lake: Lake, run: Run, state: PromotionState) -> str | None:
+def _find_promotion_blocker(manifest: Manifest, run: Run, state: PromotionState) -> str | None:
     """Return why `run` may be neither promoted nor the canary automatically, or None."""
     evaluation = run.evaluation
     assert evaluation
@@ -159,7 +161,7 @@ def _find_promotion_blocker(lake: Lake, run: Run, state: PromotionState) -> str 
         return "it was served before and withdrawn"
     if (promoted := state.promoted or PRODUCTION) != evaluation.incumbent:
         return f"it was compared with {evaluation.incumbent}, and {promoted} is served now"
-    label_definition = resolve_settings(lake.read_manifest(), {}).get_label_definition()
+    label_definition = resolve_settings(manifest, {}).get_label_definition()
     if any(describe_differences(run.manifest.settings, label_definition)):
         return "the labels have been redefined since it was evaluated"
     return None

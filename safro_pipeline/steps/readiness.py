@@ -10,6 +10,7 @@ from etl.tables.lake import Lake
 from safro.fusion_settings import MAX_OBJECTIVES, MIN_OBJECTIVES, FusionSettings
 from safro.lake.example_records import Exclusion, ExclusionCause, FormulaSuggestion, Readiness
 from safro.lake.manifest import Manifest
+from safro_pipeline.context import StepContext
 from safro_pipeline.settings import SettingsDict, resolve_settings
 
 if TYPE_CHECKING:
@@ -37,8 +38,8 @@ def attach_readiness(lake: Lake, manifest: Manifest) -> Manifest:
 
     from etl.jobs.examples.readiness import assess_readiness, sample_events
     from etl.schemas import EVENTS
-    from etl.tables.commits import LakeSnapshot
     from etl.tables.data_files import iter_data_file
+    from etl.tables.snapshot import LakeSnapshot
 
     files = LakeSnapshot(lake.location, manifest.tables).list_files(EVENTS)
     files.sort(key=lambda file: (file.partition["day"], file.rows, file.size), reverse=True)
@@ -47,8 +48,7 @@ def attach_readiness(lake: Lake, manifest: Manifest) -> Manifest:
 
 
 def preview_readiness(
-    lake: Lake,
-    overrides: SettingsDict,
+    context: StepContext,
     events: pa.Table,
     objectives: Sequence[str],
     is_sample: bool,
@@ -59,9 +59,11 @@ def preview_readiness(
     """
     from etl.jobs.examples.readiness import assess_readiness, sample_events
 
-    manifest = lake.find_manifest() or Manifest()
+    manifest = context.published or Manifest()
     names = tuple(dict.fromkeys([*manifest.objectives, *objectives]))
-    fusion = _resolve_fusion(lake, manifest.with_changes(objectives=names), overrides)
+    fusion = _resolve_fusion(
+        context.lake, manifest.with_changes(objectives=names), context.overrides
+    )
     if not (objectives and fusion.objectives):
         return [
             f"Readiness: the log can be labelled but not trained on. Training needs an item_id, a "

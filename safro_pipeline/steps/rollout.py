@@ -1,15 +1,15 @@
 """Analysing the canary and the holdback on the newest labels, and applying the rollout rule."""
 
-import hashlib
 import logging
 from collections.abc import Mapping
 
-from etl.tables.lake import Lake
 from expectations.results import read_validation
 from safro.assignment import ArmName
+from safro.digest import digest_values
 from safro.errors import TransientError
 from safro.lake.manifest import Manifest
 from safro.lake.promotion_state import PromotionState
+from safro_pipeline.context import StepContext
 from safro_pipeline.progress import log_step
 from safro_pipeline.rollout.analysis import AllocationPeriods, add_assessments, create_evidence
 from safro_pipeline.rollout.evidence import RolloutEvidence, find_evidence, save_evidence
@@ -19,10 +19,7 @@ from safro_pipeline.rollout.traffic import compute_current_share, select_arm_day
 from safro_pipeline.run_record import RunRegistry
 from safro_pipeline.settings import (
     Settings,
-    SettingsDict,
-    resolve_settings,
 )
-from safro_pipeline.spark import open_spark
 from safro_pipeline.steps.promotion import edit_promotion_state
 
 logger = logging.getLogger(__name__)
@@ -31,22 +28,23 @@ _MAX_ATTEMPTS = 3
 _ANALYSED_TABLES = ("events", "feedback", "labels")
 
 
-def advance_rollout(lake: Lake, overrides: SettingsDict) -> str:
+def advance_rollout(context: StepContext) -> str:
     """Return one line for each change that was made, or "unchanged: <reason>".
 
     The analysis holds no lock. Its result is applied only if the allocation is still the one that
     was analysed, so a concurrent `promote` or `rollback` is never overwritten.
     """
+    lake = context.lake
     for _ in range(_MAX_ATTEMPTS):
-        manifest, state = lake.read_manifest(), lake.registry.read_promotion_state()
-        settings = resolve_settings(manifest, overrides)
+        manifest, settings = context.manifest, context.settings  # the editor reloads them
+        state = lake.registry.read_promotion_state()
         evidence = {
-            arm.name: _get_evidence(lake, manifest, settings, state, arm.name)
+            arm.name: _get_evidence(context, state, arm.name)
             for arm in (state.allocation.arms if state.allocation else ())
         }
         check = read_validation(lake.location, "check")
         is_check_failing = bool(check and check.through == manifest.through and not check.success)
-        with edit_promotion_state(lake, overrides) as editor:
+        with edit_promotion_state(context) as editor:
             if editor.state != state or editor.through != manifest.through:
                 continue
             editor.state = decided = decide_rollout(editor, evidence, is_check_failing)
@@ -57,10 +55,9 @@ def advance_rollout(lake: Lake, overrides: SettingsDict) -> str:
     raise TransientError(f"The lake changed during each of {_MAX_ATTEMPTS} analyses. Try again.")
 
 
-def _get_evidence(
-    lake: Lake, manifest: Manifest, settings: Settings, state: PromotionState, name: ArmName
-) -> RolloutEvidence:
+def _get_evidence(context: StepContext, state: PromotionState, name: ArmName) -> RolloutEvidence:
     """Return the evidence on arm `name`. Spark starts only if it has traffic not yet analysed."""
+    lake, manifest, settings = context.lake, context.manifest, context.settings
     assert manifest.through is not None
     evidence = create_evidence(state, name, manifest.through)
     periods = AllocationPeriods.from_days(select_arm_days(state, name, manifest))
@@ -68,8 +65,8 @@ def _get_evidence(
         return evidence
     guardrails = settings.guardrails  # today's, whatever the model was trained with
     versions = [manifest.tables.get(table) for table in _ANALYSED_TABLES]
-    inputs = (versions, periods.days, guardrails, settings.input.attribution_window_s)
-    evidence.source = hashlib.sha256(repr(inputs).encode()).hexdigest()
+    window_s = settings.input.attribution_window_s
+    evidence.source = digest_values(versions, periods.days, guardrails, window_s)
     if (stored := find_evidence(lake, evidence.salt)) and stored.source == evidence.source:
         return stored
 
@@ -79,9 +76,8 @@ def _get_evidence(
     labels, run = settings.labels, RunRegistry(lake.location).get_trained_run(evidence.model)
     if run.counts_switches_as_failures:  # a model is tested on the target that it was trained for
         labels = labels.model_copy(update={"quick_switch_satisfies": False})
-    spark, plan = open_spark(lake, settings), plan_comparison(state, name, periods, labels)
+    spark, plan = context.open_spark(), plan_comparison(state, name, periods, labels)
     with log_step(f"Comparing {evidence.model} with {evidence.baseline}"):
-        window_s = settings.input.attribution_window_s
         sums = collect_arm_sums(spark, lake.location, manifest, plan, window_s)
         evidence = add_assessments(evidence, sums, periods, guardrails)
     save_evidence(lake, evidence)

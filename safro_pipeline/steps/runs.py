@@ -5,15 +5,14 @@ import secrets
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
-from etl.tables.lake import Lake, LakeWriter
+from etl.tables.lake import Lake
 from safro.errors import LakeStateError, ModelNotFoundError, SettingsError
 from safro.fusion import Fusion
 from safro.lake import storage
+from safro_pipeline.context import StepContext
 from safro_pipeline.run_record import Run, RunRegistry
 from safro_pipeline.settings import (
-    SettingsDict,
     describe_differences,
-    resolve_settings,
 )
 from training.settings import RunSettings
 
@@ -28,8 +27,7 @@ _MAX_LISTED_VECTORS = 5
 
 
 def start_run(
-    writer: LakeWriter,
-    overrides: SettingsDict,
+    context: StepContext,
     seed: int | None,
     run_id: str | None,
     no_promote: bool = False,
@@ -40,33 +38,33 @@ def start_run(
     """
     from safro_pipeline.steps.examples import publish_examples
 
-    lake, registry = writer.lake, RunRegistry(writer.lake.location)
+    registry = RunRegistry(context.lake.location)
     if run_id and registry.find_run(run_id):
-        return load_run(lake, overrides, run_id, seed)
-    fusion = resolve_settings(lake.read_manifest(), overrides).fusion
+        return load_run(context, run_id, seed)
+    fusion = context.settings.fusion
     if fusion.objectives:
         # Invalid settings are refused here, before Spark starts.
-        weights = get_run_settings(lake, overrides).fusion.production_weights
+        weights = get_run_settings(context).fusion.production_weights
         if weights and not fusion.production_weights:
             logger.info(
                 f"Production weights, inferred from the log: {list(weights)}. If they are wrong, "
                 "set fusion.production_weights."
             )
-    publish_examples(writer, overrides)
-    context = create_training_context(lake, overrides, seed or 0)
+    publish_examples(context)
+    training_context = create_training_context(context, seed or 0)
     run = Run(
         run_id=run_id or create_run_id(),
-        seed=context.seed,
+        seed=training_context.seed,
         no_promote=no_promote,
-        settings=context.settings,
-        manifest=lake.read_manifest(),
-        data=context.profile,
+        settings=training_context.settings,
+        manifest=context.manifest,
+        data=training_context.profile,
     )
     for earlier in [] if run_id else registry.list_runs():
         if not earlier.evaluation and _get_inputs(earlier) == _get_inputs(run):
             logger.info(f"Resuming the unfinished run {earlier.run_id}.")
             return earlier
-    return save_run(writer, run)
+    return save_run(context, run)
 
 
 def create_run_id() -> str:
@@ -74,15 +72,15 @@ def create_run_id() -> str:
     return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
 
 
-def load_run(lake: Lake, overrides: SettingsDict, run_id: str, seed: int | None) -> Run:
-    """Return a stored run. Raise SettingsError if `overrides` or `seed` differ from its own."""
-    run = RunRegistry(lake.location).find_run(run_id)
+def load_run(context: StepContext, run_id: str, seed: int | None) -> Run:
+    """Return a stored run. Raise SettingsError if the overrides or `seed` differ from its own."""
+    run = RunRegistry(context.lake.location).find_run(run_id)
     if run is None:
         raise ModelNotFoundError(
             f"There is no run {run_id}. `safro train --step examples` starts one."
         )
     stored = run.settings.model_dump(mode="json")
-    requested = {name: overrides[name] for name in stored if name in overrides}
+    requested = {name: context.overrides[name] for name in stored if name in context.overrides}
     requested |= {} if seed is None else {"seed": seed}
     if differences := list(describe_differences({**stored, "seed": run.seed}, requested)):
         raise SettingsError(
@@ -93,14 +91,14 @@ def load_run(lake: Lake, overrides: SettingsDict, run_id: str, seed: int | None)
     return run
 
 
-def create_training_context(lake: Lake, overrides: SettingsDict, seed: int) -> TrainingContext:
-    """Return a context on the published examples, with the lake's settings and `overrides`."""
+def create_training_context(context: StepContext, seed: int) -> TrainingContext:
+    """Return a context on the published examples, with the resolved settings."""
     from training.context import TrainingContext
     from training.data.examples import Examples
     from training.data.profiling import build_profile
 
-    settings = get_run_settings(lake, overrides)
-    examples = Examples(lake.location, lake.read_manifest().tables["examples"])
+    settings = get_run_settings(context)
+    examples = Examples(context.lake.location, context.manifest.tables["examples"])
     return TrainingContext(examples, settings, build_profile(examples, settings), seed)
 
 
@@ -118,7 +116,7 @@ def load_training_context(lake: Lake, run: Run) -> TrainingContext:
     return TrainingContext(examples, run.settings, run.data, run.seed)
 
 
-def load_reward_model(lake: Lake, run: Run, context: TrainingContext) -> RewardModel:
+def load_reward_model(lake: Lake, run: Run, training_context: TrainingContext) -> RewardModel:
     """Return the reward model that `run` stored."""
     from training.algorithms import reward_model
 
@@ -127,24 +125,23 @@ def load_reward_model(lake: Lake, run: Run, context: TrainingContext) -> RewardM
             f"Run {run.run_id} has no reward model yet: run `--step reward-model`."
         )
     location = lake.registry.get_run_path(run.run_id, REWARD_MODEL_FILE)
-    return reward_model.load_reward_model(context, storage.read_bytes(location))
+    return reward_model.load_reward_model(training_context, storage.read_bytes(location))
 
 
-def save_run(writer: LakeWriter, run: Run) -> Run:
+def save_run(context: StepContext, run: Run) -> Run:
     """Store `run` under the lake's lock, and return it."""
-    writer.confirm_lock()
-    RunRegistry(writer.lake.location).save_run(run)
+    context.transaction.confirm_lock()
+    RunRegistry(context.lake.location).save_run(run)
     return run
 
 
-def get_run_settings(lake: Lake, overrides: SettingsDict) -> RunSettings:
+def get_run_settings(context: StepContext) -> RunSettings:
     """Return a new run's settings, with the production and logged weights filled in.
 
     Raise SettingsError if the fusion has no actions, or if the production weights are not set
     and the log has several candidates for them.
     """
-    manifest = lake.read_manifest()
-    settings = resolve_settings(manifest, overrides)
+    lake, manifest, settings = context.lake, context.manifest, context.settings
     fusion = settings.fusion.with_default_weights(lake.registry.get_production_weights(manifest))
     fusion = fusion.with_logged_weights(manifest.frequent_weights)
     logged = [list(w) for w, _ in manifest.weight_counts if len(w) == len(fusion.objectives)]

@@ -4,11 +4,10 @@ from datetime import date, datetime
 
 from pydantic import BaseModel
 
-from etl.tables.lake import Lake
 from expectations.results import read_validation
+from safro_pipeline.context import StepContext
 from safro_pipeline.rollout.history import describe_event, get_model_shares, list_allocation_changes
 from safro_pipeline.run_record import RunRegistry
-from safro_pipeline.settings import SettingsDict, resolve_settings
 
 
 class CheckStatus(BaseModel):
@@ -47,10 +46,10 @@ class LakeStatus(BaseModel):
     verdict: str | None
 
 
-def read_status(lake: Lake, overrides: SettingsDict) -> LakeStatus:
+def read_status(context: StepContext) -> LakeStatus:
     """Return the status of the published lake."""
-    manifest, registry = lake.read_manifest(), RunRegistry(lake.location)
-    settings = resolve_settings(manifest, overrides)
+    lake, manifest, settings = context.lake, context.manifest, context.settings
+    registry = RunRegistry(lake.location)
     state, newest = registry.read_promotion_state(), registry.find_newest_evaluated_run()
     changes, check = list_allocation_changes(state), read_validation(lake.location, "check")
     days = manifest.days.values()

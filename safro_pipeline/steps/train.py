@@ -1,13 +1,11 @@
 """The steps of a training run. Each stores its result, so a rerun repeats no finished step."""
 
-from etl.tables.lake import Lake, LakeWriter
 from safro.errors import QualityError
 from safro.lake import storage
+from safro_pipeline.context import StepContext
 from safro_pipeline.progress import log_step
 from safro_pipeline.run_record import PolicyRecord, RewardModelRecord, Run, RunRegistry
-from safro_pipeline.settings import SettingsDict
 from safro_pipeline.steps.evaluate import count_as_test, evaluate_run
-from safro_pipeline.steps.outcome_model import prefetch_outcome_model
 from safro_pipeline.steps.promotion import submit_challenger
 from safro_pipeline.steps.runs import (
     REWARD_MODEL_FILE,
@@ -20,8 +18,7 @@ from safro_pipeline.steps.runs import (
 
 
 def train_challenger(
-    lake: Lake,
-    overrides: SettingsDict,
+    context: StepContext,
     seed: int | None = 0,
     *,
     run_id: str | None = None,
@@ -31,43 +28,40 @@ def train_challenger(
 
     Unless `promote`, the run is not submitted for serving and spends no significance level.
     """
-    with lake.open_writer() as writer:
-        run = start_run(writer, overrides, seed, run_id, no_promote=not promote)
-        run = count_as_test(writer, run) if promote else _exclude_from_promotion(writer, run)
-        with prefetch_outcome_model(lake, run) as prefetched:
-            run = fit_policy(writer, fit_reward_model(writer, run))
-            run = evaluate_run(writer, run, prefetched)
+    with context.lock_lake():
+        run = start_run(context, seed, run_id, no_promote=not promote)
+        run = count_as_test(context, run) if promote else _exclude_from_promotion(context, run)
+        run = evaluate_run(context, fit_policy(context, fit_reward_model(context, run)))
         if promote:
-            submit_challenger(lake, overrides, run)
+            submit_challenger(context, run)
     return run
 
 
 def train_step(
-    lake: Lake,
-    overrides: SettingsDict,
+    context: StepContext,
     name: str,
     run_id: str,
     seed: int | None,
     no_promote: bool = False,
 ) -> Run:
     """Run the step `name` of the run `run_id`, and return the run."""
-    with lake.open_writer() as writer:
+    with context.lock_lake():
         if name == "examples":
-            return start_run(writer, overrides, seed, run_id, no_promote)
-        run = load_run(lake, overrides, run_id, seed)
+            return start_run(context, seed, run_id, no_promote)
+        run = load_run(context, run_id, seed)
         if name == "promote":
-            run = count_as_test(writer, run)
-            submit_challenger(lake, overrides, run)
+            run = count_as_test(context, run)
+            submit_challenger(context, run)
             return run
         if no_promote:
-            run = _exclude_from_promotion(writer, run)
+            run = _exclude_from_promotion(context, run)
         stages = {"reward-model": fit_reward_model, "policy": fit_policy, "evaluate": evaluate_run}
-        return stages[name](writer, run)
+        return stages[name](context, run)
 
 
-def fit_reward_model(writer: LakeWriter, run: Run) -> Run:
+def fit_reward_model(context: StepContext, run: Run) -> Run:
     """Return `run` with its reward model fitted and stored."""
-    lake = writer.lake
+    lake = context.lake
     if run.reward_model:
         return run
     with log_step(f"Fitting the reward model on {run.data.searches['train']:,} searches"):
@@ -76,43 +70,49 @@ def fit_reward_model(writer: LakeWriter, run: Run) -> Run:
         model, curve = train_reward_model(load_training_context(lake, run))
     location = lake.registry.get_run_path(run.run_id, REWARD_MODEL_FILE)
     storage.write_bytes(location, model.to_bytes())
-    return save_run(writer, run.model_copy(update={"reward_model": RewardModelRecord(curve=curve)}))
+    return save_run(
+        context, run.model_copy(update={"reward_model": RewardModelRecord(curve=curve)})
+    )
 
 
-def fit_policy(writer: LakeWriter, run: Run) -> Run:
+def fit_policy(context: StepContext, run: Run) -> Run:
     """Return `run` with its policy trained and exported as a bundle."""
-    lake = writer.lake
+    lake = context.lake
     if run.policy:
         return run
     with log_step("Training the policy"):
         from training.algorithms import policy_training
         from training.models.export import export_bundle
 
-        context = load_training_context(lake, run)
-        network, curve = policy_training.fit_policy(context, load_reward_model(lake, run, context))
-        bundle = export_bundle(network, context, run.run_id)
+        training_context = load_training_context(lake, run)
+        network, curve = policy_training.fit_policy(
+            training_context, load_reward_model(lake, run, training_context)
+        )
+        bundle = export_bundle(network, training_context, run.run_id)
     bundle.write(lake.registry.get_bundle_path(run.run_id))
     parameters = sum(tensor.numel() for tensor in network.parameters())
     policy = PolicyRecord(curve=curve, parameters=parameters, sha256=bundle.manifest.sha256)
-    return save_run(writer, run.model_copy(update={"policy": policy}))
+    return save_run(context, run.model_copy(update={"policy": policy}))
 
 
-def reproduce_run(lake: Lake, overrides: SettingsDict, run_id: str) -> Run:
+def reproduce_run(context: StepContext, run_id: str) -> Run:
     """Train again from a run's data, seed and settings, write nothing, and return the run.
 
     Raise QualityError if the exported graph differs.
     """
-    run = RunRegistry(lake.location).get_trained_run(run_id)
-    load_run(lake, overrides, run.run_id, None)
+    run = RunRegistry(context.lake.location).get_trained_run(run_id)
+    load_run(context, run.run_id, None)
     with log_step(f"Training again as run {run.run_id} did"):
-        context = load_training_context(lake, run)
+        training_context = load_training_context(context.lake, run)
         from training.algorithms import policy_training
         from training.algorithms.reward_model import train_reward_model
         from training.models.export import export_bundle
 
-        network, _ = policy_training.fit_policy(context, train_reward_model(context)[0])
+        network, _ = policy_training.fit_policy(
+            training_context, train_reward_model(training_context)[0]
+        )
     assert run.policy
-    if export_bundle(network, context, run.run_id).manifest.sha256 != run.policy.sha256:
+    if export_bundle(network, training_context, run.run_id).manifest.sha256 != run.policy.sha256:
         raise QualityError(
             f"The same data, seed and settings gave a policy other than that of run {run.run_id}. "
             "Another version of SaFRO or torch, or another processor type, can cause that."
@@ -120,8 +120,8 @@ def reproduce_run(lake: Lake, overrides: SettingsDict, run_id: str) -> Run:
     return run
 
 
-def _exclude_from_promotion(writer: LakeWriter, run: Run) -> Run:
+def _exclude_from_promotion(context: StepContext, run: Run) -> Run:
     """Return `run` with `no_promote`, unless its evaluation has already counted as a test."""
     if run.no_promote or run.evaluation:
         return run
-    return save_run(writer, run.model_copy(update={"no_promote": True}))
+    return save_run(context, run.model_copy(update={"no_promote": True}))

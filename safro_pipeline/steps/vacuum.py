@@ -2,106 +2,63 @@
 
 import logging
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from datetime import UTC, date, datetime, timedelta
 
-from etl.schemas import ALL_TABLES, EXAMPLES, Table
-from etl.tables.cleanup import delete_unreferenced_files, trim_delta_log
-from etl.tables.commits import LakeSnapshot
-from etl.tables.lake import Lake, LakeWriter
+from etl.jobs.compaction import compact_days, find_fragmented_days
+from etl.schemas import ALL_TABLES, EXAMPLES
+from etl.tables.cleanup import trim_delta_log
+from etl.tables.lake import Lake
 from etl.tables.lock import acquire_lock
 from safro.lake import storage
 from safro.lake.delta_files import read_commit_times
-from safro.lake.manifest import Manifest
 from safro.lake.registry import RUN_FILE
+from safro_pipeline.context import StepContext
 from safro_pipeline.progress import log_step
-from safro_pipeline.retention_settings import RetentionSettings
 from safro_pipeline.run_record import RunRegistry
-from safro_pipeline.settings import Settings, SettingsDict, resolve_settings
-from safro_pipeline.spark import open_spark
 
 logger = logging.getLogger(__name__)
 
-# A task reads whole files and holds several times their size, so compaction keeps them small.
-COMPACTED_FILE_BYTES = 16 << 20
-_SMALL_FILE_BYTES = COMPACTED_FILE_BYTES // 4
 _QUALITY_RESULT_NAME = re.compile(r"\d{8}T\d{6}-(?P<stage>\w+)\.json")
 _RUN_ARTIFACT = re.compile(r"\w+\.safetensors|bundle/(manifest\.json|examples\.json|\w+\.onnx)")
 
 
-def vacuum_lake(lake: Lake, overrides: SettingsDict, min_files: int = 1) -> None:
+def vacuum_lake(context: StepContext, min_files: int = 1) -> None:
     """Compact each table where that saves at least `min_files` files, then expire old files.
 
     Spark starts only if a table needs it.
     """
-    with lake.open_writer(allow_foreign_files=True) as writer:
-        settings = resolve_settings(lake.read_manifest(), overrides)
-        _compact_tables(writer, settings, min_files)
-        _expire_files(writer, settings.retention)
+    with context.lock_lake(allow_foreign_files=True) as transaction:
+        for table in ALL_TABLES:
+            if days := find_fragmented_days(transaction.snapshot, table, min_files):
+                spark = context.open_spark()
+                with log_step(f"Compacting {table.name}"):
+                    transaction.confirm_lock()
+                    compact_days(spark, context.lake.get_path(table.name), days)
+        transaction.reconcile_tables()
+        context.use_manifest(transaction.published)
+        _expire_files(context)
 
 
-def expire_old_files(lake: Lake, overrides: SettingsDict) -> None:
+def expire_old_files(context: StepContext) -> None:
     """Delete the versions, runs and quality results that `[retention]` does not keep. No JVM."""
-    with lake.open_writer(allow_foreign_files=True) as writer:
-        _expire_files(writer, resolve_settings(lake.read_manifest(), overrides).retention)
+    with context.lock_lake(allow_foreign_files=True):
+        _expire_files(context)
 
 
-def _compact_tables(writer: LakeWriter, settings: Settings, min_files: int) -> None:
-    lake, manifest = writer.lake, writer.lake.read_manifest()
-    snapshot, versions = LakeSnapshot(lake.location, manifest.tables), dict(manifest.tables)
-    tables = [table for table in ALL_TABLES if table in snapshot]
-    unpublished = [
-        table
-        for table in tables
-        if max(read_commit_times(lake.get_path(table.name))) != versions[table.name]
-    ]
-    fragmented = {
-        t.name: days for t in tables if (days := _find_fragmented_days(snapshot, t, min_files))
-    }
-    if not unpublished and not fragmented:
-        return
-    from etl.tables.maintenance import compact_table, restore_table
-
-    spark = open_spark(lake, settings)
-    with log_step("Compacting"):
-        for table in unpublished:
-            writer.confirm_lock()
-            location = lake.get_path(table.name)
-            versions[table.name] = restore_table(spark, location, versions[table.name])
-        for name, days in fragmented.items():
-            writer.confirm_lock()
-            versions[name] = compact_table(spark, lake.get_path(name), days, COMPACTED_FILE_BYTES)
-    writer.publish(manifest.with_changes(tables=versions))
-
-
-def _find_fragmented_days(
-    snapshot: LakeSnapshot, table: Table, min_files: int
-) -> list[date | None]:
-    if table is EXAMPLES or table.partitions != ("day",):  # the order of examples matters
-        return []
-    files = snapshot.list_files(table)
-    counts = Counter(file.partition["day"] for file in files if file.size < _SMALL_FILE_BYTES)
-    if counts.total() - len(counts) < min_files:
-        return []
-    return [day for day, file_count in counts.items() if file_count > 1]
-
-
-def _expire_files(writer: LakeWriter, retention: RetentionSettings) -> None:
-    lake = writer.lake
+def _expire_files(context: StepContext) -> None:
+    lake, manifest, retention = context.lake, context.manifest, context.settings.retention
     cutoff = datetime.now(UTC) - timedelta(days=retention.version_days)
     with log_step("Deleting old versions"):
         deleted_run_count = _delete_old_runs(lake, retention.run_count)
         _delete_old_quality_results(lake, retention.quality_result_count)
-        manifest = lake.read_manifest()
         first_versions, kept_versions = {}, defaultdict[str, set[int]](set)
         for name, published in manifest.tables.items():
             kept_versions[name] = _find_recent_versions(lake.get_path(name), published, cutoff)
             first_versions[name] = min(kept_versions[name])
         kept_versions[EXAMPLES.name] |= _find_pinned_examples(lake)
-        manifest = _publish_expired_examples(writer, manifest, kept_versions[EXAMPLES.name])
-
-        writer.confirm_lock()
-        totals = delete_unreferenced_files(lake.location, manifest, kept_versions)
+        _publish_expired_examples(context, kept_versions[EXAMPLES.name])
+        totals = context.transaction.expire(kept_versions, cutoff)
         for name, first_version in first_versions.items():
             trim_delta_log(lake.get_path(name), first_version, kept_versions[name])
     logger.info(
@@ -124,19 +81,17 @@ def _find_pinned_examples(lake: Lake) -> set[int]:
     return {run.examples_version for run in runs if run.run_id in run_ids or run is runs[-1]}
 
 
-def _publish_expired_examples(writer: LakeWriter, manifest: Manifest, kept: set[int]) -> Manifest:
-    """Record which runs lose their examples before the files go. Return the manifest."""
+def _publish_expired_examples(context: StepContext, kept: set[int]) -> None:
+    """Record which runs lose their examples before the files go."""
     reason = f"`safro vacuum` expired it on {date.today()}"
-    runs = RunRegistry(writer.lake.location).list_runs()
+    manifest, runs = context.manifest, RunRegistry(context.lake.location).list_runs()
     expired = {
         version: manifest.expired.get(version, reason)
         for version in (run.examples_version for run in runs)
         if version not in kept or version in manifest.expired
     }
     if expired != manifest.expired:
-        manifest = manifest.with_changes(expired=expired)
-        writer.publish(manifest)
-    return manifest
+        context.publish(manifest.with_changes(expired=expired))
 
 
 def _delete_old_runs(lake: Lake, run_count: int) -> int:

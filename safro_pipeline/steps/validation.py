@@ -1,17 +1,26 @@
 """Validating tables with Great Expectations, and storing the results in the lake."""
 
+import importlib
+import threading
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
+from functools import partial
 from typing import TYPE_CHECKING
 
+from etl.engine.exchange import reduce_by_key
+from etl.engine.tasks import Stage, plan_tasks
 from etl.labels.calendar import Calendar
 from etl.schemas import Table
+from etl.tables.data_files import COMPRESSION_RATIO, read_data_files
 from etl.tables.lake import Lake
+from etl.tables.snapshot import LakeUpdate
 from expectations.results import ValidationRecord, write_validation
-from expectations.rules import LabelPeriod
+from expectations.rules import LabelPeriod, count_violations
+from safro.lake.delta_files import DataFile
 from safro.lake.manifest import Manifest
+from safro_pipeline.context import StepContext
 from safro_pipeline.settings import Settings
 
 if TYPE_CHECKING:
@@ -39,24 +48,44 @@ def get_label_period(manifest: Manifest, settings: Settings) -> LabelPeriod:
     return LabelPeriod(through, tuple(filter(calendar.has_known_retention, manifest.days)))
 
 
-def require_valid_tables(
-    spark: SparkSession,
-    lake: Lake,
-    stage: str,
-    manifest: Manifest,
-    settings: Settings,
-    audits: Sequence[TableAudit],
-    row_sums: Mapping[str, tuple[int, Sequence[int]]] | None = None,
-) -> None:
-    """Validate uncommitted files, store the results under `stage`, and raise QualityError if bad.
+def preload_validation() -> None:
+    """Import Great Expectations in a thread, while the caller waits for the JVM."""
+    import pyspark.sql  # noqa: F401  (both threads need it, and must not race to import it)
 
-    `manifest` is the one that would publish them. Each named (total, parts) must add up.
-    """
+    threading.Thread(target=importlib.import_module, args=("expectations.gate",)).start()
+
+
+def require_valid_update(context: StepContext, stage: str, update: LakeUpdate) -> None:
+    """Validate the staged files, store the results under `stage`, and raise QualityError if bad."""
     from expectations.suites import build_accounting_suite
 
-    gate = validate_tables(spark, lake, manifest, settings, audits)
-    if row_sums:
-        gate.run_suite(build_accounting_suite(row_sums))
+    spark, lake, manifest = context.open_spark(), context.lake, update.manifest
+    period = get_label_period(manifest, context.settings)
+
+    def count_file(item: tuple[Table, DataFile]) -> tuple[str, Counter[str]]:
+        table, file = item
+        return table.name, count_violations(table, read_data_files(table, [file]), period)
+
+    changes = [change for change in update.changes if change.added or change.expected_row_count]
+    items = [(change.table, file) for change in changes for file in change.added]
+    tasks = plan_tasks(spark, items, [COMPRESSION_RATIO * file.size for _, file in items])
+    counts = reduce_by_key(
+        Stage.from_items(spark, tasks).flat_map(partial(map, count_file)),
+        lambda _, parts: sum(parts, Counter[str]()),
+    )
+    audits = [
+        TableAudit(
+            change.table,
+            counts.get(change.table.name, Counter()),
+            [file.location for file in change.added],
+            change.expected_row_count,
+            change.first_day,
+        )
+        for change in changes
+    ]
+    gate = validate_tables(spark, lake, manifest, context.settings, audits)
+    if update.row_sums:
+        gate.run_suite(build_accounting_suite(update.row_sums))
     store_results(gate, lake, stage, manifest)
     gate.require_success("Nothing was published.")
 

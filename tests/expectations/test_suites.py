@@ -18,7 +18,7 @@ from expectations.suites import build_accounting_suite, build_table_suite
 from safro.errors import QualityError, SettingsError
 from safro.lake.manifest import Manifest
 from safro_pipeline.settings import validate_settings
-from safro_pipeline.steps.validation import TableAudit, require_valid_tables
+from safro_pipeline.steps.validation import TableAudit, store_results, validate_tables
 from tests.support.logs import get_day, get_time
 from tests.support.tables import build_rows
 
@@ -102,7 +102,9 @@ def validate_labels(spark, directory, *expectations):
     custom = [{"table": "labels", "type": name, "kwargs": kwargs} for name, kwargs in expectations]
     settings = validate_settings({"quality": {"expectations": custom}})
     audit = TableAudit(LABELS, count_violations(LABELS, rows, PERIOD), locations, 1)
-    require_valid_tables(spark, Lake(directory), "label", Manifest(), settings, [audit])
+    gate = validate_tables(spark, Lake(directory), Manifest(), settings, [audit])
+    store_results(gate, Lake(directory), "label", Manifest())
+    gate.require_success("Nothing was published.")
 
 
 @pytest.mark.parametrize("table", ALL_TABLES, ids=lambda table: table.name)

@@ -19,7 +19,7 @@ def classify_task_error(spark, error):
     def raise_error(_):
         raise error
 
-    return classify_call(spark.sparkContext.parallelize([0], 1).map(raise_error).collect)
+    return classify_call(spark.range(0, 1, 1, 1).mapInArrow(raise_error, "id long").collect)
 
 
 def test_task_error_reports_type_and_location_without_message(spark):

@@ -2,6 +2,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from etl.engine.progress import get_task_progress
+from etl.engine.tasks import Stage
 from safro_pipeline.progress import log_step
 from training.progress import track_loop
 
@@ -23,7 +24,7 @@ def test_get_task_progress_follows_a_running_job(spark, tmp_path):
         while index == 2 and not signal_file.exists():
             time.sleep(0.05)
 
-    job = spark.sparkContext.parallelize(range(3), 3).map(wait_in_last_task)
+    job = Stage.from_items(spark, range(3)).map(wait_in_last_task)
     with ThreadPoolExecutor() as pool:
         pool.submit(job.collect)
         deadline = time.monotonic() + 60

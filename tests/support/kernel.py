@@ -5,7 +5,13 @@ import pyarrow as pa
 from etl.arrays import to_integers
 from etl.ingest.zones import compute_day_numbers
 from etl.labels.kernel import LabelKernel
-from etl.labels.population import build_day_contexts, complete_labels, split_by_day, summarize_day
+from etl.labels.population import (
+    build_day_contexts,
+    complete_labels,
+    merge_day_parts,
+    split_by_day,
+    summarize_day,
+)
 from etl.labels.relatedness.rule import Relatedness
 from etl.labels.window import LabelWindow
 from etl.schemas import EVENTS, LABELS
@@ -21,15 +27,19 @@ def build_events(rows, timezone="UTC"):
 
 
 def run_kernel(tables, window, settings, earlier_user_counts=None):
-    """Return the drafts and the rows of `labels` for the kernel's input `tables`."""
-    drafts = LabelKernel(settings, Relatedness(settings), window).label_users(tables).drafts
-    if drafts is None:
+    """Return the partial labels and the rows of `labels` for the kernel's input `tables`."""
+    partial_labels = (
+        LabelKernel(settings, Relatedness(settings), window).label_users(tables).partial_labels
+    )
+    if partial_labels is None:
         return None, LABELS.arrow_schema.empty_table()
-    by_day = dict(split_by_day(drafts))
-    summaries = {day: [summarize_day(rows)] for day, rows in by_day.items()}
+    by_day = dict(split_by_day(partial_labels))
+    summaries = {
+        day: merge_day_parts([summarize_day(rows)], settings) for day, rows in by_day.items()
+    }
     contexts = build_day_contexts(summaries, earlier_user_counts or {}, window.through, settings)
     labels = [complete_labels(rows, contexts[day], settings) for day, rows in by_day.items()]
-    return drafts, pa.concat_tables(labels)
+    return partial_labels, pa.concat_tables(labels)
 
 
 def label_rows(rows, through, settings, timezone="UTC", activity=()):

@@ -8,28 +8,37 @@ from pathlib import Path
 import pyarrow as pa
 
 from etl.schemas import ACTIVITY
-from etl.tables.commits import LakeSnapshot, TableChange
-from etl.tables.data_files import DataFileWriter, read_data_files
+from etl.tables.data_files import read_data_files
 from etl.tables.lake import Lake
-from safro.lake.manifest import Manifest
+from etl.tables.snapshot import LakeSnapshot, LakeUpdate, TableChange
+from etl.tables.transaction import begin_transaction
 
 
-def commit_user(lake, user_id, table=ACTIVITY, append=False):
-    """Commit one row of `user_id`, and return the manifest that would publish it."""
-    manifest = lake.find_manifest() or Manifest()
-    snapshot = LakeSnapshot(lake.location, manifest.tables)
+def commit_changes(lake, changes, publish=True):
+    """Commit `changes` with no validation, and return the manifest that publishes them."""
+    with begin_transaction(lake, create=True) as transaction:
+        manifest = transaction.commit(LakeUpdate(transaction.manifest, changes), lambda _: None)
+        if publish:
+            transaction.publish(manifest)
+    return manifest
+
+
+def commit_user(lake, user_id, table=ACTIVITY, append=False, publish=False):
+    """Commit one row of `user_id`, and return the manifest that publishes it."""
     row = {"user_id": user_id, "day": date(2026, 3, 1), "split": "train", "shard": 0}
     rows = pa.Table.from_pylist([row], table.arrow_schema)
-    added = DataFileWriter(lake.location).write_rows(table, rows)
-    change = TableChange(table, added, [] if append else snapshot.list_files(table))
-    return manifest.with_changes(tables=snapshot.commit_changes([change]))
+    with begin_transaction(lake, create=True) as transaction:
+        added = transaction.file_writer.write_rows(table, rows)
+        change = TableChange(table, added, [] if append else transaction.snapshot.list_files(table))
+        manifest = transaction.commit(LakeUpdate(transaction.manifest, [change]), lambda _: None)
+        if publish:
+            transaction.publish(manifest)
+    return manifest
 
 
 def publish_user(location, user_id, table=ACTIVITY, append=False):
     """Publish a version of `table` with one row of `user_id`, and return the lake."""
-    lake = Lake(location)
-    with lake.open_writer(create=True) as writer:
-        writer.publish(commit_user(lake, user_id, table, append))
+    commit_user(lake := Lake(location), user_id, table, append, publish=True)
     return lake
 
 

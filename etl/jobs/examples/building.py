@@ -16,14 +16,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl.arrays import split_by_code
-from etl.engine.tasks import count_tasks, group_items, shuffle_tables
+from etl.engine.exchange import Exchange, Tables
+from etl.engine.tasks import Stage, count_tasks, group_items
 from etl.feedback import attribute_feedback
-from etl.jobs.examples.day_inputs import EventKeys, LabelInputs, find_searches
+from etl.jobs.examples.day_inputs import SEARCH_SCHEMA, EventKeys, LabelInputs, find_searches
 from etl.jobs.examples.packing import SEARCH_INDEX, pack_examples
-from etl.jobs.examples.staging import ChangeStager, FileChanges
 from etl.labels.requests import fill_search_ids, find_requests
 from etl.schemas import EVENTS, EXAMPLES, FEEDBACK
-from etl.tables.data_files import iter_data_file, merge_batches, select_schema
+from etl.tables.data_files import DataFileWriter, iter_data_file, merge_batches, select_schema
+from etl.tables.staged_results import read_staged_results
 from safro.fusion import Fusion
 from safro.fusion_settings import FusionSettings
 from safro.lake.delta_files import DataFile
@@ -35,6 +36,12 @@ if TYPE_CHECKING:
 
 _SHARD, _TASK = "shard", "task"
 _ROUTING_FIELDS = [(SEARCH_INDEX, pa.int64()), (_SHARD, pa.int64()), (_TASK, pa.int64())]
+_SCHEMAS = {
+    "searches": SEARCH_SCHEMA,
+    "events": EVENTS.arrow_schema,
+    "feedback": select_schema(FEEDBACK, ["item_id", "feedback"]),
+}
+_BY_SHARD = Exchange({n: pa.schema([*s, *_ROUTING_FIELDS]) for n, s in _SCHEMAS.items()}, _TASK)
 
 
 @dataclass(frozen=True)
@@ -56,7 +63,7 @@ class BuildOptions:
     fusion: FusionSettings
     feedback_names: Collection[str]
     attribution_window_s: float
-    ambiguous_feedback: np.ndarray  # `row_hash` of the rows with no time that fit several requests
+    ambiguous_feedback: Sequence[str]  # see UntimedFeedback
 
 
 @dataclass(frozen=True)
@@ -64,12 +71,12 @@ class BuiltShard:
     """The result of one shard."""
 
     day: date
-    staged: FileChanges
+    files: list[DataFile]
     exclusions: tuple[Exclusion, ...]
 
 
 def build_days(
-    spark: SparkSession, days: Sequence[DayBuild], options: BuildOptions, stager: ChangeStager
+    spark: SparkSession, days: Sequence[DayBuild], options: BuildOptions, writer: DataFileWriter
 ) -> list[BuiltShard]:
     """Stage the examples of `days`, and return the result of each shard that has searches."""
     if not days:
@@ -86,21 +93,10 @@ def build_days(
         for shard in shards:
             shard_tasks[get_shard_day(shard)].append(task)
     routes = [(day, np.array(shard_tasks[day.labels.day])) for day in days]
-    sources = [
-        partial(_route_days, group, options)
-        for group in group_items(routes, [day.byte_count for day in days], task_count)
-    ]
-    results = shuffle_tables(
-        spark, sources, _TASK, len(groups), partial(_write_shards, options=options, stager=stager)
-    )
-    return [shard for shards in results for shard in shards]
-
-
-def _route_days(
-    routes: Sequence[tuple[DayBuild, np.ndarray]], options: BuildOptions
-) -> Iterator[tuple[str, pa.Table]]:
-    for day, shard_tasks in routes:
-        yield from _route_day(day, shard_tasks, options)
+    tasks = Stage.from_items(spark, group_items(routes, [d.byte_count for d in days], task_count))
+    tables = tasks.flat_map(iter).flat_map(lambda route: _route_day(*route, options))
+    write_shards = partial(_write_shards, options=options, writer=writer)
+    return _BY_SHARD.shuffle([tables], len(groups)).flat_map(write_shards).collect()
 
 
 def _route_day(
@@ -141,19 +137,21 @@ def _route_day(
             yield "events", route_rows(rows, batch_searches)
 
     batches = (rows for file in day.feedback_files for rows in iter_data_file(FEEDBACK, file))
-    search_ids, ambiguous = pc.unique(searches["search_id"]), pa.array(options.ambiguous_feedback)
+    search_ids, ambiguous = pc.unique(searches["search_id"]), pa.array([], pa.int64())
+    if (staged := read_staged_results(options.ambiguous_feedback, None)) is not None:
+        ambiguous = staged["row_hash"].combine_chunks()
     is_relevant = pc.field("search_id").isin(search_ids) & (
         pc.field("ts").is_valid() | ~pc.field("row_hash").isin(ambiguous)
     )
     for rows in merge_batches(batch.filter(is_relevant) for batch in merge_batches(batches)):
         indices = attribute_feedback(rows, requests, options.attribution_window_s)
         matched = np.flatnonzero(indices >= 0)
-        rows = rows.select(["item_id", "feedback"]).take(matched)
+        rows = rows.select(_SCHEMAS["feedback"].names).take(matched)
         yield "feedback", route_rows(rows, request_searches[indices[matched]])
 
 
 def _write_shards(
-    tables: dict[str, pa.Table], options: BuildOptions, stager: ChangeStager
+    tables: Tables, options: BuildOptions, writer: DataFileWriter
 ) -> list[BuiltShard]:
     """Pack and stage the shards that `_route_day` sent to one reduce task."""
     by_shard = {
@@ -164,14 +162,13 @@ def _write_shards(
         searches = searches.sort_by(SEARCH_INDEX)
         inputs = []
         for table in (EVENTS, FEEDBACK):
-            empty = pa.schema([*select_schema(table, None), *_ROUTING_FIELDS]).empty_table()
-            rows = by_shard.get(table.name, {}).get(shard, empty)
+            rows = by_shard[table.name].get(shard, tables[table.name].slice(0, 0))
             indices = np.searchsorted(searches[SEARCH_INDEX], rows[SEARCH_INDEX])
             inputs.append(rows.drop_columns(SEARCH_INDEX).append_column(SEARCH_INDEX, [indices]))
         events, feedback = inputs
         examples, exclusions = pack_examples(
             searches, events, feedback, Fusion(options.fusion), options.feedback_names
         )
-        staged = stager.stage_rows(EXAMPLES, examples)
-        results.append(BuiltShard(searches["day"][0].as_py(), staged, exclusions))
+        files = writer.write_rows(EXAMPLES, examples)
+        results.append(BuiltShard(searches["day"][0].as_py(), files, exclusions))
     return results

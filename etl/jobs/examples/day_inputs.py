@@ -19,6 +19,11 @@ from safro.lake.delta_files import DataFile
 
 SEARCH_KEY = LABELS.key
 LABEL_COLUMNS = ("gap_s", "satisfaction", "reformulated", "quick_switch", "retained", "history")
+_READ_COLUMNS = (*SEARCH_KEY, "day", *LABEL_COLUMNS[:-1], "automated")
+# Of `LabelInputs.read_searches`.
+SEARCH_SCHEMA = pa.schema(
+    [*select_schema(LABELS, _READ_COLUMNS), ("key_hash", pa.uint64()), ("history", pa.binary())]
+)
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -36,8 +41,7 @@ class LabelInputs:
 
         The order is pseudo-random and depends only on the keys, so a prefix is a uniform sample.
         """
-        columns = [*SEARCH_KEY, "day", *LABEL_COLUMNS[:-1], "automated"]
-        labels = read_data_files(LABELS, self.label_files, columns)
+        labels = read_data_files(LABELS, self.label_files, _READ_COLUMNS)
         labels = labels.filter(pc.field("satisfaction").is_valid() & ~pc.field("automated"))
         labels = labels.append_column("key_hash", pa.array(_hash_search_keys(labels)))
         return labels.sort_by([(name, "ascending") for name in ("key_hash", *SEARCH_KEY)])

@@ -4,13 +4,12 @@ A label changes for up to a week after its search. The packed candidates are the
 published file, which is several times as fast as merging them from `events` again.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from etl.jobs.examples.day_inputs import LABEL_COLUMNS, SEARCH_KEY, LabelInputs, find_searches
-from etl.jobs.examples.staging import ChangeStager, FileChanges, merge_changes
 from etl.schemas import EXAMPLES
-from etl.tables.data_files import read_data_files
+from etl.tables.data_files import DataFileWriter, read_data_files
 from safro.lake.delta_files import DataFile
 
 
@@ -22,16 +21,14 @@ class DayRelabel:
     example_files: Sequence[DataFile]
 
 
-def relabel_days(days: Sequence[DayRelabel], stager: ChangeStager) -> FileChanges:
-    """Stage a copy, with current labels and history, of each file in which they changed."""
-    return merge_changes(_relabel_day(day, stager) for day in days)
-
-
-def _relabel_day(day: DayRelabel, stager: ChangeStager) -> FileChanges:
+def relabel_day(
+    day: DayRelabel, writer: DataFileWriter
+) -> Iterator[tuple[DataFile, list[DataFile]]]:
+    """Yield each file whose labels or history changed, with its staged, current copy."""
     searches = day.labels.read_searches()
     stored = read_data_files(EXAMPLES, day.example_files, [*SEARCH_KEY, *LABEL_COLUMNS])
     labels = searches.take(find_searches(stored, searches))
-    parts, offset = [], 0
+    offset = 0
     for file in day.example_files:
         current, previous = (rows.slice(offset, file.rows) for rows in (labels, stored))
         offset += file.rows
@@ -40,5 +37,4 @@ def _relabel_day(day: DayRelabel, stager: ChangeStager) -> FileChanges:
             rows = read_data_files(EXAMPLES, [file], other_columns)
             for name in LABEL_COLUMNS:
                 rows = rows.append_column(name, current[name])
-            parts.append(stager.stage_rows(EXAMPLES, rows, replaced=[file]))
-    return merge_changes(parts)
+            yield file, writer.write_rows(EXAMPLES, rows)

@@ -1,6 +1,5 @@
 """What each day of `examples` is built from. Digests of it tell which days are out of date."""
 
-import hashlib
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from zoneinfo import ZoneInfo
@@ -9,6 +8,7 @@ from etl.feedback import CLOCK_SKEW_S
 from etl.jobs.examples.history import get_history_window
 from etl.schemas import EVENTS, FEEDBACK, LABELS, USER_DAYS, Table
 from etl.settings import ExampleSettings
+from safro.digest import digest_values
 from safro.fusion_settings import FusionSettings
 from safro.lake.manifest import Manifest
 
@@ -61,7 +61,7 @@ class ExampleSources:
         feedback_revisions = self._list_revisions(FEEDBACK, self.get_feedback_days(day))
         has_feedback = FEEDBACK.name in self.manifest.tables
         event_days = self.get_competing_days(day) if has_feedback else (day, day + _ONE_DAY)
-        return _compute_digest(
+        return digest_values(
             _BUILD_VERSION,
             [
                 (name, self.fusion.get_transform(name), self.fusion.scales.get(name, 1.0))
@@ -73,7 +73,7 @@ class ExampleSources:
 
     def digest_labels(self, day: date) -> str:
         """Return a digest of the inputs of the labels and the history features of `day`."""
-        return _compute_digest(
+        return digest_values(
             self.manifest.get_day_revision(LABELS.name, day),
             self._list_revisions(USER_DAYS, self.get_history_days(day)),
             self.settings.history_lag_days,
@@ -82,7 +82,7 @@ class ExampleSources:
     def digest_all(self) -> str:
         """Return a digest that changes whenever `examples` or `history` may be out of date."""
         untimed_revision = self.manifest.get_day_revision(FEEDBACK.name, None)
-        return _compute_digest(
+        return digest_values(
             [(d, self.digest_candidates(d), self.digest_labels(d)) for d in self.list_days()],
             # Any request can make feedback with no time ambiguous.
             untimed_revision and (untimed_revision, self.manifest.day_revisions.get(EVENTS.name)),
@@ -104,8 +104,3 @@ class ExampleSources:
             self.manifest.get_day_revision(table.name, first_day + timedelta(days=offset))
             for offset in range((last_day - first_day).days + 1)
         ]
-
-
-def _compute_digest(*values: object) -> str:
-    """Return a short digest of the `repr` of `values`."""
-    return hashlib.sha256(repr(values).encode()).hexdigest()[:16]

@@ -1,7 +1,7 @@
 """Feedback with no time, which may belong to a request of any day."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date
 from functools import partial
@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from etl.arrays import combine_chunks, to_integers
-from etl.engine.tasks import count_tasks, group_items, shuffle_tables
+from etl.engine.exchange import Tables, reduce_values
 from etl.feedback import AMBIGUOUS, attribute_feedback
+from etl.jobs.label.feedback_matches import shuffle_by_search
 from etl.labels.requests import REQUEST_COLUMNS, find_requests
-from etl.schemas import EVENTS, FEEDBACK, Table
-from etl.tables.data_files import iter_data_file, merge_batches
+from etl.schemas import EVENTS, FEEDBACK
+from etl.tables.staged_results import write_staged_results
 from safro.lake.delta_files import DataFile
 
 if TYPE_CHECKING:
@@ -26,7 +26,6 @@ _COLUMNS = {
     EVENTS.name: [*REQUEST_COLUMNS, "day"],
     FEEDBACK.name: ["search_id", "user_id", "ts", "row_hash", "feedback"],
 }
-_KEY_ROW_BYTES = 100
 
 
 @dataclass(frozen=True)
@@ -35,43 +34,36 @@ class UntimedFeedback:
 
     day_hashes: Counter[date]  # a hash of the rows attributed to each day's requests
     day_names: set[tuple[date, str]]  # the feedback columns of those rows
-    ambiguous: np.ndarray  # `row_hash` of the rows that fit several requests
+    ambiguous: list[str]  # staged results: `row_hash` of the rows that fit several requests
 
 
 def locate_untimed_feedback(
-    spark: SparkSession, feedback_files: Sequence[DataFile], event_files: Sequence[DataFile]
+    spark: SparkSession,
+    lake: str,
+    feedback_files: Sequence[DataFile],
+    event_files: Sequence[DataFile],
 ) -> UntimedFeedback:
     """Attribute the rows of `feedback_files` among all requests, in one shuffle by `search_id`."""
-    results = []
-    if feedback_files:
-        files = [*((FEEDBACK, f) for f in feedback_files), *((EVENTS, f) for f in event_files)]
-        row_counts = [file.rows for _, file in files]
-        task_count = count_tasks(spark, sum(row_counts) * _KEY_ROW_BYTES)
-        sources = [partial(_read_keys, g) for g in group_items(files, row_counts, task_count)]
-        results = shuffle_tables(spark, sources, "search_id", task_count, _attribute_partition)
-    day_hashes: Counter[date] = Counter()
-    for result in results:
-        day_hashes.update(result.day_hashes)
-    ambiguous = np.concatenate([np.empty(0, np.int64), *(result.ambiguous for result in results)])
-    day_names = {pair for result in results for pair in result.day_names}
-    return UntimedFeedback(day_hashes, day_names, ambiguous)
+    if not feedback_files:
+        return _merge_results([])
+    files = {FEEDBACK.name: feedback_files, EVENTS.name: event_files}
+    searches = shuffle_by_search(spark, files, _COLUMNS)
+    return reduce_values(searches.map(partial(_attribute_partition, lake)), _merge_results)
 
 
-def _read_keys(files: Sequence[tuple[Table, DataFile]]) -> Iterator[tuple[str, pa.Table]]:
-    for table in (FEEDBACK, EVENTS):
-        columns, selected = _COLUMNS[table.name], [file for t, file in files if t == table]
-        batches = (rows for file in selected for rows in iter_data_file(table, file, columns))
-        for rows in merge_batches(batches):
-            rows = rows.filter(pc.field("search_id").is_valid())
-            if table == EVENTS:  # a flat log repeats each key
-                rows = rows.group_by(columns, use_threads=False).aggregate([])
-            yield table.name, rows
+def _merge_results(parts: Iterable[UntimedFeedback]) -> UntimedFeedback:
+    merged = UntimedFeedback(Counter(), set(), [])
+    for part in parts:
+        merged.day_hashes.update(part.day_hashes)
+        merged.day_names.update(part.day_names)
+        merged.ambiguous.extend(part.ambiguous)
+    return merged
 
 
-def _attribute_partition(tables: dict[str, pa.Table]) -> UntimedFeedback:
-    if len(tables) < len(_COLUMNS):
-        return UntimedFeedback(Counter(), set(), np.empty(0, np.int64))
+def _attribute_partition(lake: str, tables: Tables) -> UntimedFeedback:
     feedback, events = tables[FEEDBACK.name], tables[EVENTS.name]
+    if not (feedback.num_rows and events.num_rows):
+        return _merge_results([])
     requests = events.take(find_requests(events).first_rows)
     indices = attribute_feedback(feedback, requests, window_s=0)
     row_hashes, is_matched = to_integers(feedback["row_hash"]), indices >= 0
@@ -86,4 +78,6 @@ def _attribute_partition(tables: dict[str, pa.Table]) -> UntimedFeedback:
     names = pa.table({"day": matched["day"].take(entry_rows), "name": maps.keys})
     pairs = names.group_by(["day", "name"]).aggregate([]).to_pylist()
     day_names = {(pair["day"], pair["name"]) for pair in pairs}
-    return UntimedFeedback(day_hashes, day_names, row_hashes[indices == AMBIGUOUS])
+    ambiguous = feedback.select(["row_hash"]).filter(indices == AMBIGUOUS)
+    locations = [write_staged_results(lake, {None: ambiguous})] if ambiguous.num_rows else []
+    return UntimedFeedback(day_hashes, day_names, locations)

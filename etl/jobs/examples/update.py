@@ -5,27 +5,26 @@ if only its labels or history features did. The result equals a build from nothi
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
 from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING
 
-import pyarrow as pa
-
-from etl.engine.tasks import count_tasks, group_items, plan_tasks, run_tasks, shuffle_tables
+from etl.engine.exchange import Exchange
+from etl.engine.tasks import Stage, count_tasks, plan_tasks, run_tasks
 from etl.jobs.examples.building import BuildOptions, DayBuild, build_days
 from etl.jobs.examples.day_inputs import LabelInputs
 from etl.jobs.examples.history import HISTORY_COLUMNS, build_history_rows, get_history_window
-from etl.jobs.examples.relabelling import DayRelabel, relabel_days
+from etl.jobs.examples.relabelling import DayRelabel, relabel_day
 from etl.jobs.examples.sources import ExampleSources
-from etl.jobs.examples.staging import ChangeStager, FileChanges, merge_changes
 from etl.jobs.examples.summaries import InputSummary, SummaryRequest, summarize_days
 from etl.jobs.examples.untimed_feedback import UntimedFeedback, locate_untimed_feedback
 from etl.schemas import EVENTS, EXAMPLES, FEEDBACK, HISTORY, LABELS, USER_DAYS
-from etl.tables.commits import LakeSnapshot, exclude_files
-from etl.tables.data_files import iter_data_file, merge_batches
+from etl.tables.data_files import DataFileWriter, select_schema
+from etl.tables.scan import scan_files
+from etl.tables.snapshot import LakeSnapshot, TableChange, exclude_files
 from safro.lake.delta_files import DataFile
 from safro.lake.example_records import ExampleDay, merge_exclusions
 from safro.lake.example_shards import MAX_SHARDS_PER_DAY, get_shard_day
@@ -35,14 +34,16 @@ if TYPE_CHECKING:
 
 _SHARD_BYTES = 96 << 20  # of events in memory: about 23,000 searches with 50 candidates
 _NARROW_ROW_BYTES = 100  # of `labels` and `user_days`, in memory
+_USER_DAYS_BY_USER = Exchange(
+    {USER_DAYS.name: select_schema(USER_DAYS, HISTORY_COLUMNS)}, "user_id"
+)
 
 
 @dataclass(frozen=True)
 class ExamplesUpdate:
     """The staged change to `examples`."""
 
-    staged: FileChanges
-    expected_row_count: int  # of the added files, from the manifest's counts of labels
+    change: TableChange
     days: dict[date, ExampleDay]  # for the next manifest
     rebuilt_day_count: int
     relabelled_day_count: int
@@ -56,9 +57,9 @@ class ExamplesUpdater:
         spark: SparkSession,
         snapshot: LakeSnapshot,
         sources: ExampleSources,
-        stager: ChangeStager,
+        writer: DataFileWriter,
     ) -> None:
-        self._spark, self._snapshot, self._sources, self._stager = spark, snapshot, sources, stager
+        self._spark, self._snapshot, self._sources, self._writer = spark, snapshot, sources, writer
         self._previous = sources.manifest.example_days
         self._untimed_files = [f for f in snapshot.list_files(FEEDBACK) if not f.partition["day"]]
         self._example_files: dict[date | None, list[DataFile]] = defaultdict(list)
@@ -68,7 +69,9 @@ class ExamplesUpdater:
     def stage_examples(self) -> ExamplesUpdate:
         """Stage the days that are out of date, and the removal of those that left the window."""
         event_files = self._snapshot.list_files(EVENTS)
-        untimed = locate_untimed_feedback(self._spark, self._untimed_files, event_files)
+        untimed = locate_untimed_feedback(
+            self._spark, self._snapshot.lake, self._untimed_files, event_files
+        )
         records, summaries = self._plan_days(untimed)
         feedback_names = self._find_observed_objectives(records)
         rebuilt = [day for day in summaries if self._needs_rebuild(day, records[day])]
@@ -85,8 +88,8 @@ class ExamplesUpdater:
             untimed.ambiguous,
         )
         builds = [self._plan_build(day, summaries[day].event_bytes) for day in rebuilt]
-        shards = build_days(self._spark, builds, options, self._stager)
-        expected_row_count = sum(file.rows for file in relabelled.removed)
+        shards = build_days(self._spark, builds, options, self._writer)
+        expected_row_count = sum(file.rows for file, _ in relabelled)
         for day in rebuilt:
             exclusions = merge_exclusions(
                 chain.from_iterable(shard.exclusions for shard in shards if shard.day == day)
@@ -97,27 +100,27 @@ class ExamplesUpdater:
             changes = {"example_count": count, "exclusions": exclusions}
             records[day] = records[day].model_copy(update=changes)
         outdated = [day for day in self._example_files if day in rebuilt or day not in records]
-        removal = FileChanges(removed=[f for day in outdated for f in self._example_files[day]])
+        removed = [file for day in outdated for file in self._example_files[day]]
+        removed += [file for file, _ in relabelled]
+        added = [file for _, copies in relabelled for file in copies]
+        added += [file for shard in shards for file in shard.files]
         return ExamplesUpdate(
-            staged=merge_changes([removal, relabelled, *(shard.staged for shard in shards)]),
-            expected_row_count=expected_row_count,
+            change=TableChange(EXAMPLES, added, removed, expected_row_count),
             days=records,
             rebuilt_day_count=len(rebuilt),
-            relabelled_day_count=len(
-                {get_shard_day(f.partition["shard"]) for f in relabelled.added}
-            ),
+            relabelled_day_count=len({get_shard_day(f.partition["shard"]) for f, _ in relabelled}),
         )
 
-    def stage_history(self) -> FileChanges:
+    def stage_history(self) -> TableChange:
         """Stage a replacement of `history`: each user's features as of the lake's last day."""
-        through = self._sources.through
+        through, writer = self._sources.through, self._writer
         files = self._snapshot.list_files(USER_DAYS, *get_history_window(through))
-        row_counts = [file.rows for file in files]
-        task_count = count_tasks(self._spark, sum(row_counts) * _NARROW_ROW_BYTES)
-        sources = [partial(_read_user_days, g) for g in group_items(files, row_counts, task_count)]
-        reduce = partial(_write_history, through=through, stager=self._stager)
-        parts = shuffle_tables(self._spark, sources, "user_id", task_count, reduce)
-        return merge_changes([FileChanges(removed=self._snapshot.list_files(HISTORY)), *parts])
+        task_count = count_tasks(self._spark, sum(f.rows for f in files) * _NARROW_ROW_BYTES)
+        batches = scan_files(self._spark, USER_DAYS, files, HISTORY_COLUMNS)
+        users = _USER_DAYS_BY_USER.shuffle([batches.map(lambda r: (USER_DAYS.name, r))], task_count)
+        rows = users.map(lambda tables: build_history_rows(tables[USER_DAYS.name], through))
+        added = rows.flat_map(partial(writer.write_rows, HISTORY)).collect()
+        return TableChange(HISTORY, added, self._snapshot.list_files(HISTORY))
 
     def _plan_days(
         self, untimed: UntimedFeedback
@@ -170,12 +173,13 @@ class ExamplesUpdater:
         summaries = chain.from_iterable(run_tasks(self._spark, summarize_days, groups))
         return dict(zip(days, summaries, strict=True))
 
-    def _relabel_days(self, days: Sequence[date]) -> FileChanges:
+    def _relabel_days(self, days: Sequence[date]) -> list[tuple[DataFile, list[DataFile]]]:
+        if not days:
+            return []
         items = [DayRelabel(self._get_label_inputs(day), self._example_files[day]) for day in days]
         sizes = [sum(file.size for file in item.example_files) for item in items]
-        groups = plan_tasks(self._spark, items, sizes)
-        function = partial(relabel_days, stager=self._stager)
-        return merge_changes(run_tasks(self._spark, function, groups))
+        tasks = Stage.from_items(self._spark, plan_tasks(self._spark, items, sizes))
+        return tasks.flat_map(iter).flat_map(partial(relabel_day, writer=self._writer)).collect()
 
     def _plan_build(self, day: date, event_bytes: int) -> DayBuild:
         list_files = self._snapshot.list_files
@@ -203,12 +207,3 @@ class ExamplesUpdater:
             ),
             history_lag_days=self._sources.settings.history_lag_days,
         )
-
-
-def _read_user_days(files: Sequence[DataFile]) -> Iterator[tuple[str, pa.Table]]:
-    batches = (rows for file in files for rows in iter_data_file(USER_DAYS, file, HISTORY_COLUMNS))
-    return ((USER_DAYS.name, rows) for rows in merge_batches(batches))
-
-
-def _write_history(tables: dict[str, pa.Table], through: date, stager: ChangeStager) -> FileChanges:
-    return stager.stage_rows(HISTORY, build_history_rows(tables[USER_DAYS.name], through))

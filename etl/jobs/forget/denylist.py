@@ -1,7 +1,6 @@
 """Which rows belong to forgotten users. The lake stores keyed digests of ids, never the ids.
 
-A digest is BLAKE2b, keyed per lake, of the SHA-256 of "user:ID" or "search:ID". Format 1 stored
-that SHA-256 itself, so its digests are converted without knowing the ids.
+A digest is BLAKE2b, keyed per lake, of the SHA-256 of "user:ID" or "search:ID".
 """
 
 import hashlib
@@ -21,8 +20,8 @@ import pyarrow.compute as pc
 
 from etl.schemas import FEEDBACK, FORGOTTEN, REJECTS, Table
 from etl.settings import InputSettings
-from etl.tables.commits import LakeSnapshot, TableChange
 from etl.tables.data_files import DataFileWriter, read_data_files
+from etl.tables.snapshot import LakeSnapshot, TableChange
 from safro.errors import CorruptFileError
 from safro.identity import normalize_id
 from safro.lake import layout, storage
@@ -45,7 +44,7 @@ class DenylistEntry(NamedTuple):
     """A row of the table `forgotten`."""
 
     digest: str
-    length: int | None  # of the id, to find it in a malformed line; None in format 1
+    length: int | None  # of the id, to find it in a malformed line; None if unknown
     day: date | None  # of a search whose id other users may also have; None matches every day
 
 
@@ -60,7 +59,7 @@ class Denylist:
         for entry in self._entries:
             self._days_by_digest[entry.digest].add(entry.day)
         self._lengths = sorted({entry.length for entry in self._entries if entry.length})
-        self._has_format_1_entries = any(entry.length is None for entry in self._entries)
+        self._has_unknown_spellings = any(entry.length is None for entry in self._entries)
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -80,20 +79,14 @@ class Denylist:
                     "kept out. Restore it from a backup."
                 )
             key = secrets.token_bytes(_KEY_BYTES)
-        keyed_entries = (
-            entry
-            if entry.digest.startswith(_KEYED_PREFIX)
-            else entry._replace(digest=_apply_key(key, bytes.fromhex(entry.digest)))
-            for entry in entries
-        )
         window_s = InputSettings(**manifest.settings.get("input", {})).attribution_window_s
-        return cls(key, keyed_entries, math.ceil(window_s / 86_400))
+        return cls(key, entries, math.ceil(window_s / 86_400))
 
     def stage_change(self, snapshot: LakeSnapshot, writer: DataFileWriter) -> TableChange:
         """Save the key and stage the entries. Return the change that overwrites `forgotten`."""
         storage.write_bytes(_get_key_path(snapshot.lake), self._key)
         files = writer.write_rows(FORGOTTEN, self.to_rows()) if self else []
-        return TableChange(FORGOTTEN, files, snapshot.list_files(FORGOTTEN))
+        return TableChange(FORGOTTEN, files, snapshot.list_files(FORGOTTEN), len(self))
 
     def to_rows(self) -> pa.Table:
         """Return the rows of the table `forgotten`, sorted by digest."""
@@ -102,6 +95,13 @@ class Denylist:
     def with_entries(self, rows: pa.Table) -> Self:
         """Return this denylist extended with rows of the table `forgotten`."""
         return type(self)(self._key, self._entries.union(_to_entries(rows)), self._lag_days)
+
+    def apply_key(self) -> Self:
+        """Return this denylist with its key applied to digests that are plain SHA-256."""
+        entries = (
+            e._replace(digest=_apply_key(self._key, bytes.fromhex(e.digest))) for e in self._entries
+        )
+        return type(self)(self._key, entries, self._lag_days)
 
     def with_users(self, user_ids: Iterable[str]) -> Self:
         """Return this denylist extended with `user_ids`, in any spelling of a number."""
@@ -180,7 +180,7 @@ class Denylist:
             return False
         canonical = normalize_id(text, ()) or text
         spellings = {text, canonical}
-        if self._has_format_1_entries and canonical.isascii() and canonical.isdigit():
+        if self._has_unknown_spellings and canonical.isascii() and canonical.isdigit():
             spellings.update(_list_float_spellings(canonical))
         return any(
             day is None or search_day is None or 0 <= (day - search_day).days <= self._lag_days
@@ -220,7 +220,7 @@ def _to_rows(entries: Iterable[DenylistEntry]) -> pa.Table:
 
 
 def _list_float_spellings(digits: str) -> list[str]:
-    """Return how format 1 may have stored a whole number: as a float, decimal or Java double."""
+    """Return the spellings of a whole number as a float, a decimal and a Java double."""
     if len(digits) > 1 and digits.startswith("0"):
         return []  # 007 is text, not the number 7
     mantissa = f"{digits[0]}.{digits[1:].rstrip('0') or '0'}"

@@ -1,19 +1,18 @@
 """Scanning a lake's input tables for the searches and days of forgotten users."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from datetime import date
-from functools import partial
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl.engine.tasks import plan_tasks, run_tasks
+from etl.engine.exchange import reduce_values
 from etl.jobs.forget.denylist import Denylist, list_identifying_columns
 from etl.schemas import EVENTS, Table
-from etl.tables.commits import LakeSnapshot
-from etl.tables.data_files import iter_data_file, read_data_files, select_schema
-from safro.lake.delta_files import DataFile
+from etl.tables.data_files import select_schema
+from etl.tables.scan import scan_files
+from etl.tables.snapshot import LakeSnapshot
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -49,31 +48,17 @@ def find_matching_days(
     spark: SparkSession, snapshot: LakeSnapshot, denylist: Denylist, table: Table
 ) -> set[date | None]:
     """Return the days on which `table` has a row that matches `denylist`."""
-    scan = partial(_scan_for_matches, denylist, table)
-    return set().union(*run_tasks(spark, scan, _plan_scan(spark, snapshot.list_files(table))))
-
-
-def _scan_for_matches(
-    denylist: Denylist, table: Table, files: Iterable[DataFile]
-) -> set[date | None]:
-    columns = list_identifying_columns(table)
-    return {
-        file.partition["day"]
-        for file in files
-        if any(denylist.match_rows(table, r).any() for r in iter_data_file(table, file, columns))
-    }
+    if not (files := snapshot.list_files(table)):
+        return set()
+    columns = list({*list_identifying_columns(table), "day"})
+    batches = scan_files(spark, table, files, columns)
+    days = batches.map(lambda rows: rows["day"].filter(denylist.match_rows(table, rows)).unique())
+    return reduce_values(days, lambda parts: {day for part in parts for day in part.to_pylist()})
 
 
 def _select_events(
     spark: SparkSession, snapshot: LakeSnapshot, create_mask: Callable[[pa.Table], object]
 ) -> pa.Table:
-    def select_rows(files: Iterable[DataFile]) -> pa.Table:
-        tables = (read_data_files(EVENTS, [file], _SEARCH_COLUMNS) for file in files)
-        return pa.concat_tables(rows.filter(create_mask(rows)) for rows in tables)
-
-    results = run_tasks(spark, select_rows, _plan_scan(spark, snapshot.list_files(EVENTS)))
+    batches = scan_files(spark, EVENTS, snapshot.list_files(EVENTS), _SEARCH_COLUMNS)
+    results = batches.map(lambda rows: rows.filter(create_mask(rows))).collect()
     return pa.concat_tables([select_schema(EVENTS, _SEARCH_COLUMNS).empty_table(), *results])
-
-
-def _plan_scan(spark: SparkSession, files: Sequence[DataFile]) -> list[list[DataFile]]:
-    return plan_tasks(spark, files, [file.size for file in files])

@@ -1,7 +1,8 @@
-"""Removing users from `examples` and `history`, of format 1 or 2."""
+"""Staging the tables of a lake without the rows of some users."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from datetime import date
 from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING
@@ -10,22 +11,35 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl.arrays import combine_chunks
-from etl.engine.tasks import plan_tasks, run_tasks
-from etl.schemas import EXAMPLES, HISTORY, Table
-from etl.tables.commits import LakeSnapshot, TableChange
+from etl.jobs.forget.denylist import Denylist
+from etl.jobs.label.ingestion import StagedInputs, drop_denylisted_rows
+from etl.jobs.label.update import UpdateContext, compute_update
+from etl.schemas import EXAMPLES, HISTORY, TABLES, Table
 from etl.tables.data_files import DataFileWriter, read_data_files
+from etl.tables.scan import distribute_files
+from etl.tables.snapshot import LakeSnapshot, LakeUpdate, TableChange
+from etl.tables.staging import rewrite_files
 from safro.identity import normalize_user_ids
-from safro.lake.delta_files import DataFile
-from safro.lake.example_shards import get_shard_day
+from safro.lake import storage
+from safro.lake.delta_files import DataFile, read_footer
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
-# All files of one version must have the same columns, so a format 1 file keeps its own.
-_FORMAT_1_EXAMPLES = replace(
-    EXAMPLES,
-    columns={k: v for k, v in EXAMPLES.columns.items() if k not in ("feedback_totals", "model")},
-)
+
+def remove_denylisted_rows(
+    context: UpdateContext, denylist: Denylist, days_by_table: Mapping[str, Collection[date | None]]
+) -> LakeUpdate:
+    """Stage `days_by_table` of the input tables without the rows of `denylist`, and relabel."""
+    through = context.manifest.through
+    assert through is not None
+    files = {
+        name: [f for f in context.snapshot.list_files(TABLES[name]) if f.partition["day"] in days]
+        for name, days in days_by_table.items()
+    }
+    edit = partial(drop_denylisted_rows, denylist)
+    rewrite = rewrite_files(context.spark, context.file_writer, files, edit)
+    return compute_update(context, rewrite, StagedInputs.merge_parts([]), through)
 
 
 def remove_users(
@@ -36,8 +50,8 @@ def remove_users(
     for table in (EXAMPLES, HISTORY):
         if files := _find_files_with_users(spark, table, snapshot.list_files(table), user_ids):
             rewrite = partial(_rewrite_files, table=table, writer=writer, user_ids=user_ids)
-            added = chain.from_iterable(run_tasks(spark, rewrite, _group_files(spark, files)))
-            changes.append(TableChange(table, list(added), files))
+            added = distribute_files(spark, files).flat_map(rewrite).collect()
+            changes.append(TableChange(table, added, files))
     return changes
 
 
@@ -56,11 +70,7 @@ def _find_files_with_users(
     spark: SparkSession, table: Table, files: Sequence[DataFile], user_ids: Collection[str]
 ) -> list[DataFile]:
     select = partial(_select_files, table=table, user_ids=user_ids)
-    return list(chain.from_iterable(run_tasks(spark, select, _group_files(spark, files))))
-
-
-def _group_files(spark: SparkSession, files: Sequence[DataFile]) -> list[list[DataFile]]:
-    return plan_tasks(spark, files, [file.size for file in files])
+    return distribute_files(spark, files).flat_map(select).collect() if files else []
 
 
 def _select_files(
@@ -69,7 +79,8 @@ def _select_files(
     return [
         file
         for file in files
-        if _match_users(read_data_files(table, [file], ["user_id"]), user_ids).true_count
+        if storage.path_exists(file.location)  # another writer's VACUUM deletes old versions
+        and _match_users(read_data_files(table, [file], ["user_id"]), user_ids).true_count
     ]
 
 
@@ -78,15 +89,16 @@ def _rewrite_files(
 ) -> list[DataFile]:
     added = []
     for file in files:
-        is_format_1 = table == EXAMPLES and get_shard_day(file.partition["shard"]) is None
-        file_table = _FORMAT_1_EXAMPLES if is_format_1 else table
+        # Petastorm needs the files of a version to agree, so each keeps the columns that it has.
+        names = {*read_footer(file.location).schema.to_arrow_schema().names, *table.partitions}
+        file_table = replace(table, columns={k: v for k, v in table.columns.items() if k in names})
         rows = read_data_files(file_table, [file])
         added += writer.write_rows(file_table, rows.filter(pc.invert(_match_users(rows, user_ids))))
     return added
 
 
 def _match_users(rows: pa.Table, user_ids: Collection[str]) -> pa.BooleanArray:
-    """Compare canonical ids: format 1 may store the user 101 as `101.0`."""
+    """Compare canonical ids: a version that an old run pins may store 101 as `101.0`."""
     stored = normalize_user_ids(combine_chunks(rows["user_id"]), ())
     return pc.is_in(
         stored, normalize_user_ids(pa.array(user_ids, pa.string()), ()), skip_nulls=True

@@ -11,7 +11,7 @@ from etl.arrays import to_integers
 from etl.ingest.zones import compute_day_numbers, convert_clock_to_instant
 from etl.jobs.label.ingestion import INPUT_TABLES
 from etl.schemas import REJECTS, Table
-from etl.tables.commits import LakeSnapshot
+from etl.tables.snapshot import LakeSnapshot
 from etl.tables.staging import TableRows
 from safro.lake.delta_files import DataFile
 

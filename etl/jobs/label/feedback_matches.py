@@ -1,19 +1,20 @@
 """The feedback match rate: how many rows of `feedback` can be attributed to a request."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import date, timedelta
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING
 
-import pyarrow as pa
-
-from etl.engine.tasks import NamedTables, count_tasks, group_items, shuffle_tables
+from etl.engine.exchange import Exchange, NamedTable, Tables, reduce_values
+from etl.engine.tasks import Stage, count_tasks
 from etl.feedback import find_matched_feedback, get_max_attribution_lag
 from etl.labels.requests import REQUEST_COLUMNS, find_requests
 from etl.schemas import EVENTS, FEEDBACK, TABLES
-from etl.tables.commits import select_days
-from etl.tables.data_files import iter_data_file
+from etl.tables.data_files import select_schema
+from etl.tables.scan import scan_files
+from etl.tables.snapshot import select_days
 from safro.lake.delta_files import DataFile
 
 if TYPE_CHECKING:
@@ -38,13 +39,25 @@ def count_matched_feedback(
     if not feedback_files:
         return Counter()
     event_files = select_matchable_events(feedback_files, event_files, window_s)
-    items = [(EVENTS.name, file) for file in event_files]
-    items += [(FEEDBACK.name, file) for file in feedback_files]
-    sizes = [max(file.size, 128 * file.rows) for _, file in items]
-    task_count = count_tasks(spark, sum(sizes))
-    sources = [partial(_read_files, task) for task in group_items(items, sizes, task_count)]
-    count_matches = partial(_count_matches, window_s)
-    return sum(shuffle_tables(spark, sources, "search_id", task_count, count_matches), Counter())
+    files = {EVENTS.name: event_files, FEEDBACK.name: feedback_files}
+    searches = shuffle_by_search(spark, files, _COLUMNS)
+    return reduce_values(searches.map(partial(_count_matches, window_s)), _sum_counters)
+
+
+def shuffle_by_search(
+    spark: SparkSession,
+    files: Mapping[str, Sequence[DataFile]],
+    columns: Mapping[str, Sequence[str]],
+) -> Stage[Tables]:
+    """Shuffle the `columns` of `files`, both by table name, by `search_id` where there is one."""
+
+    def scan_table(name: str) -> Stage[NamedTable]:
+        batches = scan_files(spark, TABLES[name], files[name], columns[name])
+        return batches.map(lambda rows: (name, rows.filter(rows["search_id"].is_valid())))
+
+    exchange = Exchange({n: select_schema(TABLES[n], columns[n]) for n in files}, "search_id")
+    sizes = (max(file.size, 128 * file.rows) for file in chain.from_iterable(files.values()))
+    return exchange.shuffle(list(map(scan_table, files)), count_tasks(spark, sum(sizes)))
 
 
 def select_matchable_events(
@@ -60,14 +73,12 @@ def select_matchable_events(
     return select_days(event_files, first_day, max(days) + timedelta(days=1))
 
 
-def _read_files(files: Sequence[tuple[str, DataFile]]) -> NamedTables:
-    for name, file in files:
-        for rows in iter_data_file(TABLES[name], file, _COLUMNS[name]):
-            yield name, rows.filter(rows["search_id"].is_valid())
+def _sum_counters(counters: Iterable[Counter[date | None]]) -> Counter[date | None]:
+    return sum(counters, Counter())
 
 
-def _count_matches(window_s: float, tables: dict[str, pa.Table]) -> Counter[date | None]:
-    if len(tables) < len(_COLUMNS):
+def _count_matches(window_s: float, tables: Tables) -> Counter[date | None]:
+    if not all(rows.num_rows for rows in tables.values()):
         return Counter()
     events, feedback = tables[EVENTS.name], tables[FEEDBACK.name]
     row_requests = find_requests(events).row_requests

@@ -1,7 +1,7 @@
 """The first job of `safro label`: parse the inputs, and stage their rows with no shuffle."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -9,20 +9,21 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from etl.engine.tasks import plan_tasks, run_partition_tasks, run_tasks
+from etl.engine.exchange import reduce_values
+from etl.engine.tasks import Stage, plan_tasks
 from etl.ingest.parser import ParsedBatch, RowParser
-from etl.ingest.planning import IngestPlan, Split
+from etl.ingest.planning import IngestPlan
 from etl.ingest.statistics import IngestStatistics, merge_statistics
 from etl.jobs.forget.denylist import Denylist
 from etl.schemas import ACTIVITY, EVENTS, FEEDBACK, FORGOTTEN, REJECTS, Table
+from etl.tables.data_files import COMPRESSION_RATIO, DataFileWriter
 from etl.tables.staging import (
-    COMPRESSION_RATIO,
-    FileStager,
     StagedFile,
     TableRows,
     count_rows,
     rewrite_files,
     select_files,
+    stage_input_rows,
 )
 from safro.lake import storage
 
@@ -44,8 +45,9 @@ class StagedInputs:
     denylist_entries: pa.Table  # for the searches in those rows
 
     @classmethod
-    def merge_parts(cls, parts: Sequence[StagedInputs]) -> StagedInputs:
+    def merge_parts(cls, parts: Iterable[StagedInputs]) -> StagedInputs:
         """Return the union of `parts`."""
+        parts = list(parts)
         entries = [FORGOTTEN.arrow_schema.empty_table(), *(part.denylist_entries for part in parts)]
         return cls(
             [staged for part in parts for staged in part.files],
@@ -57,25 +59,26 @@ class StagedInputs:
 
 
 def stage_inputs(
-    spark: SparkSession, stager: FileStager, plan: IngestPlan, denylist: Denylist
+    spark: SparkSession, writer: DataFileWriter, plan: IngestPlan, denylist: Denylist
 ) -> StagedInputs:
     """Parse every input of `plan`, and stage the rows and rejects that `denylist` admits."""
-    stage = partial(_stage_batches, stager, denylist)
-
-    def stage_splits(splits: Sequence[Split]) -> StagedInputs:
-        return stage(chain.from_iterable(split.read() for split in splits))
-
     sizes = [split.size_bytes * COMPRESSION_RATIO for split in plan.splits]
-    parts = run_tasks(spark, stage_splits, plan_tasks(spark, plan.splits, sizes))
+    stages: list[Stage[Iterable[ParsedBatch]]] = []
+    if plan.splits:
+        splits = Stage.from_items(spark, plan_tasks(spark, plan.splits, sizes))
+        stages.append(splits.map(lambda group: chain.from_iterable(s.read() for s in group)))
     for delta_input in plan.delta_inputs:
-        from etl.ingest.frames import load_delta_input  # imports Delta, which tasks do not need
+        from etl.ingest.frames import load_delta_input  # imports Spark SQL, which tasks do not need
 
         frame, parser = load_delta_input(spark, delta_input)
-        parts += run_partition_tasks(frame, partial(_stage_frame_partition, stage, parser))
-    inputs = StagedInputs.merge_parts(parts)
+        stages.append(Stage.from_frame(frame).map(partial(_parse_batches, parser)))
+    stage_batches = partial(_stage_batches, writer, denylist)
+    inputs = StagedInputs.merge_parts(
+        reduce_values(stage.map(stage_batches), StagedInputs.merge_parts) for stage in stages
+    )
     if inputs.denylist_entries.num_rows:
         inputs = _filter_again(
-            spark, stager, inputs, denylist.with_entries(inputs.denylist_entries)
+            spark, writer, inputs, denylist.with_entries(inputs.denylist_entries)
         )
     return inputs
 
@@ -85,16 +88,12 @@ def drop_denylisted_rows(denylist: Denylist, table: Table, rows: pa.Table) -> Ta
     yield table, rows.filter(~denylist.match_rows(table, rows))
 
 
-def _stage_frame_partition(
-    stage: Callable[[Iterable[ParsedBatch]], StagedInputs],
-    parser: RowParser,
-    batches: Iterable[pa.RecordBatch],
-) -> StagedInputs:
-    return stage(chain.from_iterable(map(parser.parse_table, batches)))
+def _parse_batches(parser: RowParser, batches: Iterable[pa.RecordBatch]) -> Iterable[ParsedBatch]:
+    return chain.from_iterable(map(parser.parse_table, batches))
 
 
 def _stage_batches(
-    stager: FileStager, denylist: Denylist, batches: Iterable[ParsedBatch]
+    writer: DataFileWriter, denylist: Denylist, batches: Iterable[ParsedBatch]
 ) -> StagedInputs:
     statistics, forgotten_counts = [], Counter[str]()
     entries = [FORGOTTEN.arrow_schema.empty_table()]
@@ -110,7 +109,7 @@ def _stage_batches(
                     rows = rows.filter(~is_forgotten)
                 yield table, rows
 
-    files, duplicate_counts = stager.stage_input_rows(iter_admitted_rows())
+    files, duplicate_counts = stage_input_rows(writer, iter_admitted_rows())
     return StagedInputs(
         files,
         merge_statistics(statistics),
@@ -121,11 +120,11 @@ def _stage_batches(
 
 
 def _filter_again(
-    spark: SparkSession, stager: FileStager, inputs: StagedInputs, denylist: Denylist
+    spark: SparkSession, writer: DataFileWriter, inputs: StagedInputs, denylist: Denylist
 ) -> StagedInputs:
     """Drop the feedback and rejects that name only a search which this run added to `denylist`."""
     files = {table.name: select_files(inputs.files, table) for table in (FEEDBACK, REJECTS)}
-    rewritten = rewrite_files(spark, stager, files, partial(drop_denylisted_rows, denylist)).added
+    rewritten = rewrite_files(spark, writer, files, partial(drop_denylisted_rows, denylist)).added
     for file in chain.from_iterable(files.values()):
         storage.delete_path(file.location)
     dropped_count = count_rows(inputs.files, FEEDBACK) - count_rows(rewritten, FEEDBACK)

@@ -1,24 +1,22 @@
 """The third job of `safro label`, with no shuffle: write the final files, grouped by day."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
-from functools import partial
-from itertools import groupby
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from etl.engine.tasks import plan_tasks, run_tasks
-from etl.jobs.label.staged_results import DraftChunk, read_drafts
+from etl.engine.tasks import count_tasks, group_items, run_tasks
 from etl.labels.population import DayContext, complete_labels
-from etl.schemas import LABELS, SEARCHES, TABLES, USER_DAYS
+from etl.schemas import LABELS, SEARCHES, USER_DAYS
 from etl.settings import LabelSettings
-from etl.tables.data_files import read_data_files
-from etl.tables.duplicates import RowSet, decode_row_sets
-from etl.tables.staging import COMPRESSION_RATIO, FileStager, StagedFile
+from etl.tables.data_files import DataFileWriter
+from etl.tables.staged_results import read_staged_results
+from etl.tables.staging import StagedFile, stage_rows
 from safro.lake.manifest import SATISFACTION_BINS, DayStats
 
 if TYPE_CHECKING:
@@ -35,72 +33,45 @@ class LabelTotals(NamedTuple):
 
 @dataclass(frozen=True)
 class LabelWriter:
-    """Completes drafts, and stages `labels` and, from `searches_from` on, the other two tables."""
+    """Completes labels, and stages them and, from `searches_from` on, the other two tables."""
 
-    stager: FileStager
+    writer: DataFileWriter
+    locations: Sequence[str]  # of the staged results that hold the partial labels
     contexts: Mapping[date, DayContext]
     searches_from: date
     settings: LabelSettings
 
     def write_days(
-        self, spark: SparkSession, chunks: Sequence[DraftChunk], days: Mapping[date, DayStats]
+        self, spark: SparkSession, byte_counts: Mapping[date, int], days: Mapping[date, DayStats]
     ) -> tuple[list[StagedFile], dict[date, DayStats]]:
-        """Return the staged files of `chunks`, and their `days` with the label totals added."""
-        chunks = sorted(chunks)
-        tasks = plan_tasks(spark, chunks, [chunk.byte_count for chunk in chunks])
+        """Return the staged files of `days`, and `days` with the label totals added."""
+        task_count, items, sizes = count_tasks(spark, sum(byte_counts.values())), [], []
+        for day, byte_count in sorted(byte_counts.items()):
+            part_count = math.ceil(byte_count * task_count / sum(byte_counts.values()))
+            items += [(day, slice(index, None, part_count)) for index in range(part_count)]
+            sizes += [byte_count / part_count] * part_count
         files, totals = [], defaultdict(list)
-        for results in run_tasks(spark, lambda task: list(self._write_chunks(task)), tasks):
+        for results in run_tasks(
+            spark, lambda task: list(self._write_parts(task)), group_items(items, sizes, task_count)
+        ):
             for day, day_files, day_totals in results:
                 files += day_files
                 totals[day].append(day_totals)
         return files, {day: _add_label_totals(days[day], parts) for day, parts in totals.items()}
 
-    def _write_chunks(
-        self, chunks: Sequence[DraftChunk]
+    def _write_parts(
+        self, parts: Sequence[tuple[date, slice]]
     ) -> Iterator[tuple[date, list[StagedFile], LabelTotals]]:
-        for day, day_chunks in groupby(chunks, key=lambda chunk: chunk.day):
-            drafts = read_drafts(list(day_chunks))
-            labels = complete_labels(drafts, self.contexts[day], self.settings)
-            outputs = [(LABELS, labels)]
+        for day, selection in parts:
+            if (rows := read_staged_results(self.locations[selection], day)) is None:
+                continue
+            labels = complete_labels(rows, self.contexts[day], self.settings)
+            files = stage_rows(self.writer, LABELS, labels)
             if day >= self.searches_from:
-                user_days = drafts.select(list(USER_DAYS.columns))
-                user_days = user_days.filter(drafts["searches"].is_valid())
-                outputs += [(SEARCHES, drafts), (USER_DAYS, user_days)]
-            files = [self.stager.stage_day(table, rows) for table, rows in outputs]
+                user_days = rows.select(list(USER_DAYS.columns)).filter(rows["searches"].is_valid())
+                files += stage_rows(self.writer, SEARCHES, rows)
+                files += stage_rows(self.writer, USER_DAYS, user_days)
             yield day, files, _sum_labels(labels)
-
-
-def drop_duplicates(
-    spark: SparkSession,
-    stager: FileStager,
-    files: Sequence[StagedFile],
-    duplicates: Mapping[int, Sequence[RowSet]],
-) -> dict[int, StagedFile]:
-    """Return `files` without the rows in `duplicates`, by index. Emptied files are left out."""
-    items = [
-        (index, files[index], row_sets)
-        for index, row_sets in sorted(duplicates.items())
-        if sum(row_set.row_count for row_set in row_sets) < files[index].file.rows
-    ]
-    sizes = [staged.file.size * COMPRESSION_RATIO for _, staged, _ in items]
-    kept = {index: staged for index, staged in enumerate(files) if index not in duplicates}
-    tasks = plan_tasks(spark, items, sizes)
-    for rewritten in run_tasks(spark, partial(_rewrite_files, stager), tasks):
-        kept |= rewritten
-    return kept
-
-
-def _rewrite_files(
-    stager: FileStager, items: Sequence[tuple[int, StagedFile, Sequence[RowSet]]]
-) -> dict[int, StagedFile]:
-    rewritten = {}
-    for index, staged, row_sets in items:
-        table = TABLES[staged.table_name]
-        rows = read_data_files(table, [staged.file])
-        rewritten[index] = stager.stage_day(
-            table, rows.filter(~decode_row_sets(row_sets, len(rows)))
-        )
-    return rewritten
 
 
 def _sum_labels(labels: pa.Table) -> LabelTotals:

@@ -1,32 +1,30 @@
 """From staged input rows to a complete, uncommitted update of a lake's tables and manifest."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
 from itertools import chain
 from typing import TYPE_CHECKING
 
 from etl.jobs.label.ingestion import INPUT_TABLES, StagedInputs
-from etl.jobs.label.outputs import LabelWriter, drop_duplicates
+from etl.jobs.label.outputs import LabelWriter
 from etl.jobs.label.relabel import RelabelPlan, RelabelResult, relabel_users
+from etl.jobs.label.weight_counts import count_file_weights, update_weight_counts
 from etl.labels.kernel import LabelKernel, RowOutcome
 from etl.labels.population import DayContext, build_day_contexts
 from etl.labels.relatedness.rule import Relatedness
 from etl.labels.window import LabelWindow, find_label_window
 from etl.schemas import ACTIVITY, EVENTS, FEEDBACK, LABELS, REJECTS, SEARCHES, USER_DAYS, Table
 from etl.settings import LabelSettings
-from etl.tables.commits import LakeSnapshot, TableChange, exclude_files
 from etl.tables.data_files import DataFileWriter
+from etl.tables.snapshot import LakeSnapshot, LakeUpdate, TableChange, exclude_files
 from etl.tables.staging import (
-    FileStager,
     Rewrite,
-    RowValidator,
     StagedFile,
     count_rows,
     select_files,
 )
-from etl.tables.weight_counts import update_weight_counts
 from safro.lake import storage
 from safro.lake.delta_files import DataFile
 from safro.lake.manifest import Accounting, ArmRequests, DayStats, Manifest
@@ -50,34 +48,10 @@ class UpdateContext:
     timezone: str
     settings: LabelSettings
     relatedness: Relatedness
-    create_validator: Callable[[Manifest], RowValidator]  # for rows that a manifest would publish
-
-    def create_stager(self, manifest: Manifest | None = None) -> FileStager:
-        """Return a stager that validates rows against `manifest`, by default the published one."""
-        return FileStager(self.file_writer, self.create_validator(manifest or self.manifest))
 
     def list_remaining_files(self, table: Table, rewrite: Rewrite) -> list[DataFile]:
         """Return the published files of `table` that `rewrite` does not remove."""
         return exclude_files(self.snapshot.list_files(table), rewrite.removed.get(table.name, ()))
-
-
-@dataclass(frozen=True)
-class StagedChange:
-    """A change of one table, with what is needed to validate it."""
-
-    change: TableChange
-    validation_counts: Counter[str]
-    expected_row_count: int  # of the added files, as an earlier job counted it
-    first_day: date = date.min  # of a derived table: the added files cover every day from it
-
-
-@dataclass(frozen=True)
-class LakeUpdate:
-    """Staged changes, and the manifest that publishes them once it has their table versions."""
-
-    manifest: Manifest
-    changes: Sequence[StagedChange]
-    row_sums: Mapping[str, tuple[int, Sequence[int]]]  # named totals, with parts that must add up
 
 
 def compute_update(
@@ -101,24 +75,31 @@ def compute_update(
     logged = (name for input_ in inputs.statistics.values() for name in input_.objectives)
     objectives = tuple(dict.fromkeys([*context.manifest.objectives, *logged]))
     plan = RelabelPlan(
-        context.snapshot.lake, context.timezone, stored, staged, first_input_index, bool(objectives)
+        context.file_writer, context.timezone, stored, staged, first_input_index, bool(objectives)
     )
     read_window = _find_window(context, rewrite, staged, through, restate)
     kernel = LabelKernel(context.settings, context.relatedness, read_window)
     result = relabel_users(context.spark, plan, kernel)
 
-    kept = drop_duplicates(context.spark, context.create_stager(), staged, result.duplicates)
-    storage.delete_files(staged[index].file.location for index in result.duplicates)
-    files = list(kept.values())
-    changes = [_stage_row_change(table, rewrite, staged, files, result) for table in ROW_TABLES]
+    storage.delete_files(staged[index].file.location for index in result.deduplications)
+    kept = [
+        result.deduplications[index].files if index in result.deduplications else [file]
+        for index, file in enumerate(staged)
+    ]
+    files = list(chain.from_iterable(kept))
+    changes = [_build_row_change(table, rewrite, staged, files, result) for table in ROW_TABLES]
+    event_files = [*stored[EVENTS.name], *select_files(files, EVENTS)]
     event_days = Counter[date]()
-    for file in chain(stored[EVENTS.name], select_files(files, EVENTS)):
+    for file in event_files:
         event_days[file.partition["day"]] += file.rows
-    manifest = update_weight_counts(
-        context.manifest,
-        rewrite.removed_weight_counts,
-        sum((file.weight_counts for file in files), Counter()),
-    ).with_changes(
+    if restate:  # the counts may be stale, as after a migration or another writer's change
+        manifest = context.manifest.with_changes(weight_counts=(), other_weight_count=0)
+        counted: list[Sequence[DataFile]] = [[], event_files]
+    else:
+        manifest = context.manifest
+        counted = [rewrite.removed.get(EVENTS.name, ()), select_files(files, EVENTS)]
+    removed_counts, added_counts = (count_file_weights(context.spark, each) for each in counted)
+    manifest = update_weight_counts(manifest, removed_counts, added_counts).with_changes(
         through=through,
         event_days=dict(sorted(event_days.items())),
         objectives=objectives,
@@ -128,22 +109,18 @@ def compute_update(
     # Days that received only duplicates have not changed, so this window may be smaller.
     write_window = _find_window(context, rewrite, files, through, restate)
     manifest, label_changes = _write_labels(context, manifest, result, write_window)
-    changes = [
-        staged_change
-        for staged_change in changes + label_changes
-        if _is_needed(staged_change.change, context.snapshot)
-    ]
-    kept_inputs = [file for index, file in kept.items() if index >= first_input_index]
+    changes = [change for change in changes + label_changes if _is_needed(change, context.snapshot)]
+    kept_inputs = list(chain.from_iterable(kept[first_input_index:]))
     accounts = _account_for_inputs(inputs, kept_inputs, result, plan)
     manifest = manifest.with_changes(
         ingest=accounts or manifest.ingest,
-        day_revisions=_increment_revisions(manifest, (entry.change for entry in changes)),
+        day_revisions=_increment_revisions(manifest, changes),
     )
     window_days = [day for day in event_days if read_window.events_from <= day <= through]
     row_sums = {
         "labelled_events": (
             sum(event_days[day] for day in window_days),
-            list(result.window_outcomes.values()),
+            list(result.totals.window_outcomes.values()),
         ),
         **{f"{name}_rows": _list_parts(account) for name, account in accounts.items()},
     }
@@ -173,31 +150,31 @@ def _find_window(
     )
 
 
-def _stage_row_change(
+def _build_row_change(
     table: Table,
     rewrite: Rewrite,
     staged: Sequence[StagedFile],
     kept: Sequence[StagedFile],
     result: RelabelResult,
-) -> StagedChange:
-    change = TableChange(table, select_files(kept, table), rewrite.removed.get(table.name, ()))
-    expected_row_count = count_rows(staged, table) - _count_duplicates(result, staged, table)
-    return StagedChange(change, _sum_validation_counts(kept, table), expected_row_count)
+) -> TableChange:
+    row_count = count_rows(staged, table) - _count_duplicates(result, staged, table)
+    removed = rewrite.removed.get(table.name, ())
+    return TableChange(table, select_files(kept, table), removed, row_count)
 
 
 def _write_labels(
     context: UpdateContext, manifest: Manifest, result: RelabelResult, window: LabelWindow
-) -> tuple[Manifest, list[StagedChange]]:
+) -> tuple[Manifest, list[TableChange]]:
     """Stage `searches`, `user_days` and `labels` for `window`, and put its totals in `manifest`."""
     earlier = {day: stats for day, stats in manifest.days.items() if day < window.labels_from}
-    summaries = {day: parts for day, parts in result.summaries.items() if day >= window.labels_from}
+    summaries = {day: each for day, each in result.summaries.items() if day >= window.labels_from}
     user_counts = {day: stats.users for day, stats in earlier.items()}
     contexts = build_day_contexts(summaries, user_counts, window.through, context.settings)
     days = _build_day_stats(context.manifest, result, contexts, window)
-    stager = context.create_stager(manifest.with_changes(days=earlier | days))
-    chunks = [chunk for chunk in result.chunks if chunk.day in days]
-    writer = LabelWriter(stager, contexts, window.events_from, context.settings)
-    files, completed_days = writer.write_days(context.spark, chunks, days)
+    locations, settings = result.totals.label_files, context.settings
+    writer = LabelWriter(context.file_writer, locations, contexts, window.events_from, settings)
+    byte_counts = {day: summary.byte_count for day, summary in summaries.items()}
+    files, completed_days = writer.write_days(context.spark, byte_counts, days)
 
     changes = []
     for table, first_day, row_counts in (
@@ -206,11 +183,9 @@ def _write_labels(
         (LABELS, window.labels_from, {day: stats.searches for day, stats in days.items()}),
     ):
         removed = context.snapshot.list_files(table, first_day)
-        change = TableChange(table, select_files(files, table), removed)
         row_count = sum(count for day, count in row_counts.items() if day >= first_day)
-        changes.append(
-            StagedChange(change, _sum_validation_counts(files, table), row_count, first_day)
-        )
+        added = select_files(files, table)
+        changes.append(TableChange(table, added, removed, row_count, first_day))
     return manifest.with_changes(days=dict(sorted((earlier | completed_days).items()))), changes
 
 
@@ -222,17 +197,17 @@ def _build_day_stats(
 ) -> dict[date, DayStats]:
     """Return the totals of each day in `contexts` that do not depend on completed labels."""
     arms = defaultdict(list)
-    for (day, rollout, model), request_count in result.arm_counts.items():
+    for (day, rollout, model), request_count in result.totals.arm_counts.items():
         arms[day].append(ArmRequests(rollout=rollout, model=model, requests=request_count))
     days = {}
     for day, day_context in contexts.items():
-        summaries = result.summaries[day]
+        summary = result.summaries[day]
         day_arms = arms[day] if day >= window.events_from else published.days[day].arms
         by_size = sorted(day_arms, key=lambda arm: (-arm.requests, arm.model, arm.rollout or ""))
         days[day] = DayStats(
-            users=sum(summary.user_count for summary in summaries),
-            searches=sum(summary.search_count for summary in summaries),
-            last_request_us=max(summary.last_request_us for summary in summaries),
+            users=summary.user_count,
+            searches=summary.search_count,
+            last_request_us=summary.last_request_us,
             thin=day_context.is_thin,
             arms=tuple(by_size[:_MAX_ARMS_PER_DAY]),
         )
@@ -248,7 +223,9 @@ def _account_for_inputs(
         table = INPUT_TABLES[name]
         duplicate_count = _count_duplicates(result, plan.staged, table, plan.first_input_index)
         forgotten = Counter(forgotten=inputs.forgotten_counts[table.name])
-        outcomes = {outcome.name.lower(): result.input_outcomes[outcome] for outcome in RowOutcome}
+        outcomes = {
+            outcome.name.lower(): result.totals.input_outcomes[outcome] for outcome in RowOutcome
+        }
         accounts[name] = Accounting(
             read=statistics.row_count,
             kept=count_rows(kept, table),
@@ -268,10 +245,9 @@ def _count_duplicates(
     result: RelabelResult, staged: Sequence[StagedFile], table: Table, first_index: int = 0
 ) -> int:
     return sum(
-        row_set.row_count
-        for index, row_sets in result.duplicates.items()
+        deduplication.duplicate_count
+        for index, deduplication in result.deduplications.items()
         if index >= first_index and staged[index].table_name == table.name
-        for row_set in row_sets
     )
 
 
@@ -290,11 +266,3 @@ def _increment_revisions(
 def _is_needed(change: TableChange, snapshot: LakeSnapshot) -> bool:
     is_missing = change.table in _REQUIRED_TABLES and change.table not in snapshot
     return bool(change.added or change.removed or is_missing)
-
-
-def _sum_validation_counts(files: Iterable[StagedFile], table: Table) -> Counter[str]:
-    counts = Counter[str]()
-    for staged in files:
-        if staged.table_name == table.name:
-            counts.update(staged.validation_counts)
-    return counts

@@ -1,6 +1,5 @@
 """Per-day totals that the manifest lacks. They are cached, so a night reads only changed days."""
 
-import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from datetime import date
@@ -15,8 +14,9 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from etl.engine.tasks import plan_tasks, run_tasks
 from etl.jobs.label.feedback_matches import count_matched_feedback, select_matchable_events
 from etl.schemas import EVENTS, FEEDBACK, REJECTS, Table
-from etl.tables.commits import LakeSnapshot
 from etl.tables.data_files import iter_data_file, read_data_files
+from etl.tables.snapshot import LakeSnapshot
+from safro.digest import digest_values
 from safro.lake import storage
 from safro.lake.delta_files import DataFile
 
@@ -73,8 +73,7 @@ class DayTotalsReader:
         files += select_matchable_events(files, self._snapshot.list_files(EVENTS), self._window_s)
         files += self._list_files(EVENTS, [day]) + self._list_files(REJECTS, [day])
         names = sorted(file.location.rpartition("/")[2] for file in files)
-        inputs = (_CACHE_VERSION, day, list(self._objectives), self._window_s, names)
-        return hashlib.sha256(repr(inputs).encode()).hexdigest()[:32]
+        return digest_values(_CACHE_VERSION, day, self._objectives, self._window_s, names)
 
     def _compute_totals(self, days: Sequence[date]) -> dict[date, DayTotals]:
         spark, feedback_files = self._spark, self._list_files(FEEDBACK, days)

@@ -81,7 +81,7 @@ class StudyKernel:
 
     cohort: Cohort
     definitions: Sequence[LabelSettings]
-    click_table: str
+    click_objective: str
 
     @property
     def other_quantiles(self) -> list[LabelSettings]:
@@ -107,7 +107,7 @@ class StudyKernel:
 
         `populations` holds the population baseline of each key of `count_baselines`.
         """
-        if "labels" not in tables:
+        if not tables["labels"].num_rows:
             return None
         searches = _CohortSearches(tables["labels"], self.cohort)
         if not (rows := searches.included):
@@ -127,7 +127,7 @@ class StudyKernel:
             term_grams.append(terms.T @ terms)
 
         buckets = rows[USER_KEY].to_numpy() % BUCKETS
-        design = self._build_design(searches, tables.get("activity"), np.column_stack(labels))
+        design = self._build_design(searches, tables["activity"], np.column_stack(labels))
         grams = np.zeros((BUCKETS, design.shape[1], design.shape[1]))
         for bucket in np.unique(day_buckets := buckets[searches.day_starts]):
             bucket_rows = design[day_buckets == bucket]
@@ -135,7 +135,8 @@ class StudyKernel:
 
         outcome = design[searches.day_indices, -1]
         gap_bins = np.digitize(gap_s, list(GAP_BINS.values())) + np.isnan(gap_s)
-        has_click = _mark_clicked(searches, tables.get(self.click_table))
+        clicks = tables["amounts"].filter(pc.field("objective") == self.click_objective)
+        has_click = _mark_clicked(searches, clicks)
         behaviours = 3 * has_click + reformulated + 2 * quick_switch
         return StudySums(
             user_count=len(np.unique(searches.day_keys // DAYS_PER_USER)),
@@ -165,12 +166,12 @@ class StudyKernel:
         return select_baselines(own, population[day_indices], settings)[searches.day_indices]
 
     def _build_design(
-        self, searches: _CohortSearches, activity: pa.Table | None, labels: np.ndarray
+        self, searches: _CohortSearches, activity: pa.Table, labels: np.ndarray
     ) -> np.ndarray:
         """Return [user-days, w]: the controls, each definition's mean label, and the outcome."""
         cohort, days, starts = self.cohort, searches.day_numbers, searches.day_starts
         search_keys = active_keys = searches.keys[np.isin(searches.days, cohort.valid_days)]
-        if activity is not None:
+        if activity.num_rows:
             activity_days = to_integers(activity["day"])
             keys = searches.find_users(activity) * DAYS_PER_USER + activity_days
             active_keys = np.append(search_keys, keys[np.isin(activity_days, cohort.valid_days)])
@@ -188,10 +189,10 @@ class StudyKernel:
         )
 
 
-def _mark_clicked(searches: _CohortSearches, clicks: pa.Table | None) -> np.ndarray:
+def _mark_clicked(searches: _CohortSearches, clicks: pa.Table) -> np.ndarray:
     """Return bool [included]: whether a request from this search until the next has a click."""
     has_click = np.zeros(len(searches.users), bool)
-    if clicks is not None:
+    if clicks.num_rows:
         users = searches.find_users(clicks)
         times = np.concatenate([searches.times_us, to_integers(clicks["ts"])])
         keys = np.append(searches.users, users) * len(times) + np.unique_inverse(times)[1]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import date
-from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -10,15 +10,17 @@ import pyarrow.compute as pc
 
 from etl.arrays import to_integers
 from etl.days import to_day_number
-from etl.engine.tasks import NamedTables, ShuffleSource
+from etl.engine.tasks import Stage
 from etl.ingest.zones import compute_day_numbers
 from etl.jobs.user_sums.kernel import NO_ARM, UserArms, UserRows
-from etl.jobs.user_sums.sources import add_user_key
+from etl.jobs.user_sums.sources import UserSource
 from safro.errors import InputError
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
 
 MAX_ARMS = 20
 _TABLE_NAME = "assignments"
-_USERS_PER_TASK = 500_000
 
 
 @dataclass(frozen=True)
@@ -59,13 +61,12 @@ class Assignments:
             pa.table(columns), dict(zip(arms.to_pylist(), sizes, strict=True)), overlap_count
         )
 
-    def plan_sources(self) -> list[ShuffleSource]:
-        """Return the shuffle sources whose rows `assign_users` reads."""
-        offsets = range(0, len(self.rows), _USERS_PER_TASK)
-        # `take` copies, where a pickled slice would carry the whole table.
-        stops = (min(offset + _USERS_PER_TASK, len(self.rows)) for offset in offsets)
-        parts = map(self.rows.take, map(np.arange, offsets, stops, strict=True))
-        return [partial(_name_rows, part) for part in parts]
+    def to_source(self, spark: SparkSession) -> UserSource:
+        """Return the rows that `assign_users` reads."""
+        batches = Stage.from_frame(spark.createDataFrame(self.rows)).flat_map(iter)
+        schema = self.rows.schema
+        stage = batches.map(lambda batch: (_TABLE_NAME, pa.table(batch).cast(schema)))
+        return UserSource({_TABLE_NAME: schema}, stage)
 
 
 def assign_users(start: date, timezone: str, rows: UserRows) -> UserArms:
@@ -80,7 +81,3 @@ def assign_users(start: date, timezone: str, rows: UserRows) -> UserArms:
     is_given = exposure_us >= 0
     exposure_days[is_given] = compute_day_numbers(exposure_us[is_given], timezone)
     return UserArms(arms[None], exposure_us, exposure_days)
-
-
-def _name_rows(rows: pa.Table) -> NamedTables:
-    yield _TABLE_NAME, add_user_key(rows)

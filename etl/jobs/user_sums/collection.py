@@ -1,7 +1,7 @@
 """The Spark jobs that collect each arm's sums from a lake."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import date, timedelta
 from functools import partial
 from typing import TYPE_CHECKING
@@ -9,10 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from etl.engine.tasks import (
-    ShuffleSource,
-    shuffle_tables,
-)
+from etl.engine.exchange import reduce_values
 from etl.jobs.user_sums.kernel import (
     LABEL_COLUMNS,
     NO_ARM,
@@ -23,10 +20,11 @@ from etl.jobs.user_sums.kernel import (
     sum_partition,
 )
 from etl.jobs.user_sums.sources import (
-    USER_KEY,
+    UserSource,
+    attribute_requests,
     count_user_partitions,
-    plan_request_shuffle,
-    plan_user_sources,
+    scan_by_user,
+    shuffle_by_user,
 )
 from etl.labels.baselines import (
     BaselineHistogram,
@@ -34,7 +32,7 @@ from etl.labels.baselines import (
     compute_population_baseline,
 )
 from etl.schemas import LABELS
-from etl.tables.commits import LakeSnapshot
+from etl.tables.snapshot import LakeSnapshot
 from safro.lake.manifest import Manifest
 from safro.statistics.intervals import BUCKETS
 from safro.statistics.metrics import LABEL_METRICS
@@ -50,25 +48,26 @@ def collect_arm_sums(
     manifest: Manifest,
     plan: ComparisonPlan,
     attribution_window_s: float,
-    assignments: Sequence[ShuffleSource] = (),
+    assignments: Sequence[UserSource] = (),
 ) -> list[ArmSums]:
     """Return the sums of each arm of `plan`. The driver's memory does not grow with the users.
 
-    `assignments` yield the tables that `plan.assign_users` reads, each with `add_user_key`.
+    `assignments` yield the tables that `plan.assign_users` reads.
     """
     snapshot = LakeSnapshot(lake, manifest.tables)
     history_days = max(plan.pre_period_days, plan.labels.baseline_days)
     first_day, last_day = plan.start - timedelta(days=history_days), plan.days[-1]
     label_files = snapshot.list_files(LABELS, first_day, last_day)
     earlier_files = snapshot.list_files(LABELS, first_day, plan.start - timedelta(days=1))
-    partition_count, histograms = count_user_partitions(spark, label_files), []
+    partition_count, population_baseline_s = count_user_partitions(spark, label_files), np.nan
     if earlier_files:
-        sources = plan_user_sources(spark, LABELS, earlier_files, ("user_id", "ts", "day"))
-        reduce = partial(_count_baselines, plan)
-        histograms = shuffle_tables(
-            spark, [*sources, *assignments], USER_KEY, partition_count, reduce
+        earlier = scan_by_user(spark, LABELS, earlier_files, ("user_id", "ts", "day"))
+        users = shuffle_by_user([earlier, *assignments], partition_count)
+        population_baseline_s = reduce_values(
+            users.map(partial(_count_baselines, plan)),
+            lambda histograms: compute_population_baseline(list(histograms), plan.labels),
         )
-    requests = plan_request_shuffle(
+    requests = attribute_requests(
         spark,
         snapshot,
         plan.start - timedelta(days=plan.pre_period_days),
@@ -76,16 +75,13 @@ def collect_arm_sums(
         attribution_window_s,
         first_model_day=plan.start if plan.models else date.max,
     )
-    partitions = shuffle_tables(
-        spark,
-        [*plan_user_sources(spark, LABELS, label_files, LABEL_COLUMNS), *assignments],
-        USER_KEY,
-        partition_count,
-        partial(sum_partition, plan, compute_population_baseline(histograms, plan.labels)),
-        requests,
-    )
+    labels = scan_by_user(spark, LABELS, label_files, LABEL_COLUMNS)
+    users = shuffle_by_user([labels, requests, *assignments], partition_count)
     has_labels = np.array([manifest.days[day].labelled > 0 for day in plan.days])
-    return _merge_partitions(partitions, plan, has_labels)
+    return reduce_values(
+        users.map(partial(sum_partition, plan, population_baseline_s)),
+        partial(_merge_partitions, plan=plan, has_labels=has_labels),
+    )
 
 
 def _count_baselines(plan: ComparisonPlan, tables: Mapping[str, pa.Table]) -> BaselineHistogram:
@@ -96,7 +92,7 @@ def _count_baselines(plan: ComparisonPlan, tables: Mapping[str, pa.Table]) -> Ba
 
 
 def _merge_partitions(
-    partitions: Sequence[PartitionSums], plan: ComparisonPlan, has_labels: np.ndarray
+    partitions: Iterable[PartitionSums], plan: ComparisonPlan, has_labels: np.ndarray
 ) -> list[ArmSums]:
     """Return the sums by arm. `has_labels` [days] is True where retention is known."""
     create_zeros = partial(np.zeros, (plan.arm_count, len(plan.days), BUCKETS))

@@ -83,9 +83,8 @@ def index_users(tables: Mapping[str, pa.Table]) -> UserRows:
 
 def compute_frozen_baselines(plan: ComparisonPlan, rows: UserRows) -> np.ndarray:
     """Return each user's own baseline in seconds [u] on `plan.start`, NaN with too few gaps."""
-    if "labels" not in rows.tables:
+    if not (labels := rows.tables["labels"]).num_rows:
         return np.full(len(rows.user_ids), np.nan)
-    labels = rows.tables["labels"]
     users, times_us = rows.get_users(labels), to_integers(labels["ts"])
     order = sort_by_group(users, times_us)
     user_days = users * DAYS_PER_USER + to_integers(labels["day"])
@@ -98,8 +97,7 @@ def sum_partition(
 ) -> PartitionSums:
     """Return the sums of the users in `tables`, which holds all of their rows.
 
-    `tables` has "labels" (LABEL_COLUMNS), "requests" (user_id, day, ts, model) and one table
-    (user_id, day, ts, value) for each feedback column. Any of them may be absent.
+    `tables` has "labels" (LABEL_COLUMNS), and those of `attribute_requests`.
     """
     rows = index_users(tables)
     assignment = plan.assign_users(rows)
@@ -150,16 +148,18 @@ def _iter_columns(
     day_periods: np.ndarray,
 ) -> Iterator[_Column]:
     """Yield every column's value for each row that is not on an automated user-day."""
-    automated_keys = np.zeros(0, np.int64)
-    if "labels" in rows.tables:
-        labels = rows.tables["labels"]
-        automated = labels.filter(labels["automated"])
-        automated_keys = rows.get_users(automated) * DAYS_PER_USER + to_integers(automated["day"])
-        labels = labels.filter(pc.invert(labels["automated"]))
+    labels, amounts = rows.tables["labels"], rows.tables["amounts"]
+    automated = labels.filter(labels["automated"])
+    automated_keys = rows.get_users(automated) * DAYS_PER_USER + to_integers(automated["day"])
+    if (labels := labels.filter(pc.invert(labels["automated"]))).num_rows:
         yield from _iter_label_columns(plan, rows, labels, assignment, baselines, days)
-    for name, table in rows.tables.items():
-        if name != "requests" and not name.startswith(FEEDBACK_PREFIX):
-            continue
+    tables = {
+        FEEDBACK_PREFIX + objective: amounts.filter(pc.field("objective") == objective)
+        for objective in amounts["objective"].unique().to_pylist()
+    }
+    if rows.tables["requests"].num_rows:
+        tables["requests"] = rows.tables["requests"]
+    for name, table in tables.items():
         users, row_days = rows.get_users(table), to_integers(table["day"])
         is_human = ~np.isin(users * DAYS_PER_USER + row_days, automated_keys)
         keys = (users, row_days, to_integers(table["ts"]))

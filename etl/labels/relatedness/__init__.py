@@ -19,5 +19,5 @@ def prepare_relatedness(spark: SparkSession, settings: RelatednessSettings) -> R
     from etl.labels.relatedness.cache import prepare_vectors
 
     path, fingerprint = prepare_vectors(settings.model)
-    spark.sparkContext.addFile(str(path))
+    spark.addArtifact(str(path), file=True)
     return Relatedness(settings, fingerprint, vectors_file=path.name)

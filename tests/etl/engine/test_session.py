@@ -5,10 +5,10 @@ import zipfile
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from threading import Thread
 
+import psutil
 import pytest
 
 from etl.engine import jars
-from etl.engine.class_archive import ClassArchive
 from etl.engine.java import JavaRuntime, inspect_java
 from etl.settings import SparkSettings
 from safro.errors import InputError, SettingsError
@@ -18,7 +18,7 @@ import sys
 from etl.settings import SparkSettings
 from etl.engine.session import start_spark
 spark = start_spark(SparkSettings.model_validate_json(sys.argv[1]), [])
-print(spark.sparkContext.parallelize([1, 2]).sum())
+print(spark.range(3).count())
 """
 
 
@@ -59,32 +59,29 @@ def test_list_user_jars_refuses_a_directory_without_delta(tmp_path):
         jars.list_user_jars((str(tmp_path),))
 
 
-def test_another_java_or_jar_selects_another_class_archive(tmp_path):
-    jar, java = tmp_path / "delta.jar", JavaRuntime("25.0.1", 1, 1024)
-    jar.write_bytes(b"1")
-    paths = {ClassArchive(java, [str(jar)]).path}
-    paths.add(ClassArchive(java._replace(build="25.0.2"), [str(jar)]).path)
-    jar.write_bytes(b"22")
-    assert len(paths | {ClassArchive(java, [str(jar)]).path}) == 3
+def wait_for_jvm_exit(marker):
+    def has_marker(process):
+        return str(marker) in " ".join(process.info["cmdline"] or ())
+
+    psutil.wait_procs(list(filter(has_marker, psutil.process_iter(["cmdline"]))), timeout=300)
 
 
 @pytest.mark.slow
-def test_a_damaged_class_archive_is_ignored_and_deleted(spark, tmp_path, monkeypatch):
-    jar_files = jars.JarCache(with_s3=False).list_jars()
-    settings = SparkSettings(jars=jar_files, log_file=str(tmp_path / "spark.log"))
+def test_jvm_replaces_a_damaged_class_archive(spark, tmp_path, monkeypatch):
+    settings = SparkSettings(jars=jars.JarCache(with_s3=False).list_jars())
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    archive = ClassArchive(inspect_java(), jar_files).path
-    archive.parent.mkdir(parents=True)
-    builder = [sys.executable, "-m", "etl.engine.archive_builder", archive, *jar_files]
-    subprocess.run(builder, check=True)
-    archive.with_suffix(".attempt").touch()  # so that no rebuild outlives the test
-    assert (run_spark_job(settings).stdout, archive.exists()) == ("3\n", True)
+    assert run_spark_job(settings).stdout == "3\n"
+    wait_for_jvm_exit(tmp_path)
+    (archive,) = tmp_path.rglob("*.jsa")
 
+    damage = b"\xff" * (1 << 20)
     archive.chmod(0o600)
     with archive.open("r+b") as file:
         file.seek(archive.stat().st_size // 2)
-        file.write(b"\xff" * (1 << 20))
-    assert (run_spark_job(settings).stdout, archive.exists()) == ("3\n", False)
+        file.write(damage)
+    assert run_spark_job(settings).stdout == "3\n"
+    wait_for_jvm_exit(tmp_path)
+    assert damage not in archive.read_bytes()
 
 
 @pytest.mark.slow

@@ -6,9 +6,11 @@ import pytest
 
 from etl.jobs.metrics.day_totals import DayTotalsReader
 from etl.schemas import EVENTS, FEEDBACK, REJECTS
-from etl.tables.commits import LakeSnapshot, TableChange
 from etl.tables.data_files import DataFileWriter
+from etl.tables.lake import Lake
+from etl.tables.snapshot import LakeSnapshot, TableChange
 from tests.support.logs import get_day
+from tests.support.small_lake import commit_changes
 from tests.support.tables import build_rows
 
 DAYS = [get_day(number) for number in range(3)]
@@ -16,7 +18,9 @@ DAYS = [get_day(number) for number in range(3)]
 
 def append_rows(snapshot, table, rows):
     files = DataFileWriter(snapshot.lake).write_rows(table, build_rows(table, rows))
-    return LakeSnapshot(snapshot.lake, snapshot.commit_changes([TableChange(table, files)]))
+    return LakeSnapshot(
+        snapshot.lake, commit_changes(Lake(snapshot.lake), [TableChange(table, files)]).tables
+    )
 
 
 def read_totals(spark, snapshot, objectives=("click",), window_s=3600):

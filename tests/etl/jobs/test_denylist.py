@@ -12,11 +12,12 @@ from hypothesis import strategies as st
 
 from etl.jobs.forget.denylist import Denylist
 from etl.schemas import EVENTS, FEEDBACK, FORGOTTEN, REJECTS
-from etl.tables.commits import LakeSnapshot, TableChange
 from etl.tables.data_files import DataFileWriter
+from etl.tables.lake import Lake
+from etl.tables.snapshot import LakeSnapshot, TableChange
 from safro.errors import CorruptFileError
 from safro.identity import normalize_id
-from safro.lake.manifest import Manifest
+from tests.support.small_lake import commit_changes
 
 EMPTY = Denylist(b"k" * 32)
 
@@ -36,7 +37,7 @@ def match_lines(denylist, *lines, source="log"):
 
 
 def commit_change(lake, change):
-    return Manifest(tables=LakeSnapshot(lake, {}).commit_changes([change]))
+    return commit_changes(Lake(lake), [change])
 
 
 def save_denylist(lake, denylist):
@@ -110,7 +111,7 @@ def test_format_1_digests_match_and_are_stored_keyed(tmp_path):
     unsalted = [hashlib.sha256(f"user:{id_}".encode()).hexdigest() for id_ in ids]
     rows = create_rows(FORGOTTEN, [{"digest": digest} for digest in unsalted])
     files = DataFileWriter(lake).write_rows(FORGOTTEN, rows)
-    converted = Denylist.read(lake, commit_change(lake, TableChange(FORGOTTEN, files)))
+    converted = Denylist.read(lake, commit_change(lake, TableChange(FORGOTTEN, files))).apply_key()
     denylist = Denylist.read(lake, save_denylist(lake, converted))
 
     assert match_users(denylist, "202", "12345678", "203") == [True, True, False]

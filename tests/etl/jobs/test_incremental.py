@@ -8,7 +8,7 @@ import pytest
 from etl.engine import tasks
 from etl.schemas import LABELS
 from etl.settings import LabelSettings
-from etl.tables.commits import LakeSnapshot
+from etl.tables.snapshot import LakeSnapshot
 from safro.lake.manifest import Manifest
 from tests.support.logs import (
     add_reused_ids,

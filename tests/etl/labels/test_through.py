@@ -1,7 +1,7 @@
 import pyarrow as pa
 import pytest
 
-from etl.labels.through import infer_through, merge_daily_sketches, sketch_users
+from etl.labels.through import infer_through, merge_sketches, sketch_users
 from tests.support.logs import get_day
 
 
@@ -50,4 +50,6 @@ def test_through_uses_the_published_days_as_reference(users_by_day, expected):
 def test_sketches_do_not_depend_on_how_users_are_split():
     user_ids = pa.array(map(str, range(5000)))
     parts = [(get_day(0), sketch_users(part)) for part in (user_ids[:3000], user_ids[2000:])]
-    assert merge_daily_sketches(parts)[get_day(0)].tolist() == sketch_users(user_ids).tolist()
+    assert (
+        merge_sketches(*(sketch for _, sketch in parts)).tolist() == sketch_users(user_ids).tolist()
+    )

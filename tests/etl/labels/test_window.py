@@ -43,18 +43,18 @@ def test_relabelling_the_window_equals_a_backfill(seed):
     rows = add_reused_ids(generate_log(seed, users=15), seed)
     rows += [("pager", get_time(6, 1500 * index), "news", None) for index in range(400)]
     stored_rows = [row for n, row in enumerate(rows) if row[1].date() < changed_day or n % 3]
-    stored_drafts, stored_labels = run_kernel(
+    stored_partial_labels, stored_labels = run_kernel(
         {"events": build_events(stored_rows)}, LabelWindow.cover_from(through), SETTINGS
     )
-    summaries = {day: summarize_day(part) for day, part in split_by_day(stored_drafts)}
+    summaries = {day: summarize_day(part) for day, part in split_by_day(stored_partial_labels)}
     days = {day: DayStats(last_request_us=part.last_request_us) for day, part in summaries.items()}
 
     window = find_label_window(changed_day, through, days, SETTINGS, "UTC")
     events = build_events(rows)
     tables = {
         "events": select_days(events, window.events_from - timedelta(days=1), get_day(99)),
-        "searches": select_days(stored_drafts, window.searches_from, window.events_from),
-        "history": select_days(stored_drafts, window.history_from, window.searches_from),
+        "searches": select_days(stored_partial_labels, window.searches_from, window.events_from),
+        "history": select_days(stored_partial_labels, window.history_from, window.searches_from),
     }
     user_counts = {d: part.user_count for d, part in summaries.items() if d < window.labels_from}
     _, relabelled = run_kernel(tables, window, SETTINGS, user_counts)

@@ -5,9 +5,11 @@ import pytest
 from deltalake import DeltaTable
 
 from etl.schemas import EVENTS, FEEDBACK
-from etl.tables.commits import LakeSnapshot, TableChange
 from etl.tables.data_files import DataFileWriter, read_data_files
+from etl.tables.lake import Lake
+from etl.tables.snapshot import LakeSnapshot, TableChange
 from safro.lake.layout import DATA_FILE_NAME
+from tests.support.small_lake import commit_changes
 
 
 def create_feedback(user_id, day):
@@ -26,13 +28,13 @@ def writer(tmp_path):
     return DataFileWriter(str(tmp_path / "a lake"))
 
 
-def test_committed_rows_round_trip_without_column_statistics(writer, tmp_path):
+def test_committed_rows_round_trip_with_no_id_in_the_log(writer, tmp_path):
     rows = pa.concat_tables(
         [create_feedback("secret", date(2026, 3, 1)), create_feedback("undated", None)]
     )
     files = writer.write_rows(FEEDBACK, rows)
     changes = [TableChange(FEEDBACK, files), TableChange(EVENTS)]
-    versions = LakeSnapshot(writer.lake, {}).commit_changes(changes)
+    versions = commit_changes(Lake(writer.lake), changes).tables
     assert versions == {"events": 0, "feedback": 0}
     assert LakeSnapshot(writer.lake, versions).list_files(FEEDBACK) == files
     assert read_data_files(FEEDBACK, files) == rows
@@ -45,12 +47,12 @@ def test_commit_reverts_unpublished_commits(writer):
         writer.write_rows(FEEDBACK, create_feedback(user_id, date(2026, 3, 1)))
         for user_id in ("first", "lost", "second")
     )
-    published = LakeSnapshot(writer.lake, {}).commit_changes([TableChange(FEEDBACK, first)])
-    LakeSnapshot(writer.lake, published).commit_changes([TableChange(FEEDBACK, lost, first)])
+    published = commit_changes(lake := Lake(writer.lake), [TableChange(FEEDBACK, first)]).tables
+    commit_changes(lake, [TableChange(FEEDBACK, lost, first)], publish=False)
     assert read_users(writer.lake, published) == ["first"]
-    versions = LakeSnapshot(writer.lake, published).commit_changes([TableChange(FEEDBACK, second)])
+    versions = commit_changes(lake, [TableChange(FEEDBACK, second)]).tables
     assert read_users(writer.lake, versions) == ["first", "second"]
-    assert DeltaTable(f"{writer.lake}/feedback").version() == versions["feedback"] == 2
+    assert DeltaTable(f"{writer.lake}/feedback").version() == versions["feedback"] == 3
 
 
 def test_delete_staged_files_spares_other_writers(writer, tmp_path):

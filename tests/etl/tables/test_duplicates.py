@@ -3,7 +3,7 @@ import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from etl.tables.duplicates import ROW_INDEX_BITS, decode_row_sets, encode_row_sets, mark_duplicates
+from etl.tables.duplicates import mark_duplicates
 
 
 @given(st.lists(st.tuples(st.integers(-2, 2), st.none() | st.integers(0, 3)), min_size=1))
@@ -14,13 +14,3 @@ def test_all_copies_but_the_first_are_duplicates(keys):
     reversed_priorities = -np.arange(len(keys))
     expected = [key in keys[n + 1 :] for n, key in enumerate(keys)]
     assert mark_duplicates(rows, reversed_priorities).tolist() == expected
-
-
-@given(st.sets(st.tuples(st.integers(0, 3), st.integers(0, 999))))
-def test_row_sets_round_trip(pairs):
-    addresses = np.array([(file << ROW_INDEX_BITS) + row for file, row in pairs], np.int64)
-    assert pairs == {
-        (file, row)
-        for file, row_set in encode_row_sets(addresses)
-        for row in np.flatnonzero(decode_row_sets([row_set], 1000))
-    }

@@ -7,6 +7,7 @@ from deltalake import write_deltalake
 
 from etl.tables import lock
 from etl.tables.lake import Lake
+from etl.tables.transaction import begin_transaction
 from safro.errors import InputError, LakeStateError, LockError
 from safro.lake import storage
 from safro_cli.failures import classify_failure
@@ -31,7 +32,9 @@ def write_file(path):
         "report.html",
     ],
 )
-def test_open_writer_refuses_a_directory_with_foreign_files_under_a_reserved_name(tmp_path, name):
+def test_begin_transaction_refuses_a_directory_with_foreign_files_under_a_reserved_name(
+    tmp_path, name
+):
     write_file(tmp_path / name)
     before = read_tree(tmp_path)
     with pytest.raises(LakeStateError):
@@ -39,14 +42,14 @@ def test_open_writer_refuses_a_directory_with_foreign_files_under_a_reserved_nam
     assert read_tree(tmp_path) == before
 
 
-def test_open_writer_refuses_a_foreign_delta_table_in_an_existing_lake(tmp_path):
+def test_begin_transaction_refuses_a_foreign_delta_table_in_an_existing_lake(tmp_path):
     publish_user(tmp_path, "ann")
     write_deltalake(tmp_path / "feedback", pa.table({"click": [1]}))
     with pytest.raises(LakeStateError):
         publish_user(tmp_path, "bob")
 
 
-def test_open_writer_accepts_files_under_other_names(tmp_path):
+def test_begin_transaction_accepts_files_under_other_names(tmp_path):
     write_file(tmp_path / "logs" / "day.csv")
     assert read_users(publish_user(tmp_path, "ann")) == ["ann"]
 
@@ -79,18 +82,16 @@ def test_copying_the_backup_recovers_a_missing_manifest(tmp_path):
 
 def test_a_first_run_that_crashed_after_its_commits_can_be_repeated(tmp_path):
     lake = Lake(tmp_path)
-    with lake.open_writer(create=True):
-        commit_user(lake, "unpublished")
-        write_file(tmp_path / "quality" / "label.json")
+    commit_user(lake, "unpublished")
+    write_file(tmp_path / "quality" / "label.json")
     assert read_users(publish_user(tmp_path, "ann", append=True)) == ["ann"]
 
 
 def test_the_next_writer_finishes_an_interrupted_forget(tmp_path):
     lake = publish_user(tmp_path, "forgotten-user")
-    with lake.open_writer() as writer:
-        writer.publish(commit_user(lake, "bob").with_changes(forget_pending=True))
+    commit_user(lake, "bob").with_changes(forget_pending=True).write(lake.location)
     assert any(b"forgotten-user" in content for content in read_tree(tmp_path).values())
-    with lake.open_writer():
+    with begin_transaction(lake):
         assert not lake.read_manifest().forget_pending
     assert not any(b"forgotten-user" in content for content in read_tree(tmp_path).values())
 
@@ -98,7 +99,7 @@ def test_the_next_writer_finishes_an_interrupted_forget(tmp_path):
 def test_a_lock_timeout_exits_1(tmp_path, monkeypatch):
     monkeypatch.setattr(lock, "LOCK_TIMEOUT_S", 0)
     lake = publish_user(tmp_path, "ann")
-    with lake.open_writer(), pytest.raises(LockError) as raised, lake.open_writer():
+    with begin_transaction(lake), pytest.raises(LockError) as raised, begin_transaction(lake):
         pass
     assert classify_failure(raised.value).exit_code == 1
 

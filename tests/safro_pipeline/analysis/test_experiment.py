@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 
 from etl.schemas import LABELS
-from etl.tables.commits import LakeSnapshot
 from etl.tables.data_files import read_data_files
 from etl.tables.lake import Lake
+from etl.tables.snapshot import LakeSnapshot
 from safro_pipeline.analysis.experiment.sample_ratio import check_sample_ratio
 from tests.support.search_logs import START, create_labelled_lake, generate_poisson_log, get_day
 

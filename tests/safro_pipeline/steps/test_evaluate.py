@@ -7,6 +7,7 @@ import pytest
 from etl.tables.lake import Lake
 from safro.errors import SettingsError
 from safro.lake.registry import RUN_FORMAT
+from safro_pipeline.context import StepContext
 from safro_pipeline.run_record import RunRegistry
 from safro_pipeline.steps.evaluate import count_as_test, find_significance_level
 from safro_pipeline.steps.runs import get_run_settings
@@ -85,8 +86,8 @@ def test_rerun_of_same_policy_on_same_data_keeps_its_level(run):
 
 
 def test_submitting_no_promote_run_makes_it_count(lake, run):
-    with lake.open_writer() as writer:
-        count_as_test(writer, run.model_copy(update={"no_promote": True}))
+    with (context := StepContext(lake)).lock_lake():
+        count_as_test(context, run.model_copy(update={"no_promote": True}))
     runs = RunRegistry(lake.location).list_runs()
     level = find_significance_level(runs, copy_run(run, "next"), run.evaluation.incumbent)
     assert level.number == 2
@@ -94,16 +95,16 @@ def test_submitting_no_promote_run_makes_it_count(lake, run):
 
 def test_dominant_vector_is_inferred_as_production_weights(format_1):
     lake = set_logged_arms(format_1, [900, 50, 30, 20])
-    assert get_run_settings(lake, {}).fusion.production_weights == ARMS[0]
+    assert get_run_settings(StepContext(lake)).fusion.production_weights == ARMS[0]
 
 
 def test_equal_arms_need_named_production_weights(cli_without_spark, format_1):
     lake = set_logged_arms(format_1, [260, 250, 250, 240])
     with pytest.raises(SettingsError, match=r"fusion\.production_weights"):
-        get_run_settings(lake, {})
+        get_run_settings(StepContext(lake))
     assert cli_without_spark("train", "--lake", lake.location).code == 2
     overrides = {"fusion": {"production_weights": ARMS[3], "action_space": "logged"}}
-    fusion = get_run_settings(lake, overrides).fusion
+    fusion = get_run_settings(StepContext(lake, overrides)).fusion
     assert (fusion.production_weights, list(fusion.logged_weights)) == (ARMS[3], ARMS)
 
 

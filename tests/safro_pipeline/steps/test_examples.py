@@ -11,14 +11,15 @@ import pytest
 
 from etl.jobs.forget.removal import find_versions_with_users, remove_users
 from etl.schemas import EXAMPLES, HISTORY
-from etl.tables.commits import LakeSnapshot
 from etl.tables.data_files import DataFileWriter, read_data_files
 from etl.tables.lake import Lake
+from etl.tables.snapshot import LakeSnapshot
 from safro.history import HISTORY_FEATURES
 from safro.lake.example_shards import get_shard_day
-from safro_pipeline.steps import examples as examples_step
+from safro_pipeline.context import StepContext
 from safro_pipeline.steps.examples import publish_examples
 from tests.support.logs import ALWAYS, START, write_csv
+from tests.support.small_lake import commit_changes
 from training.data.examples import SPLITS, Examples
 
 USER_COUNT, DAY_COUNT = 12, 13
@@ -55,8 +56,8 @@ def label_feedback(cli, lake, rows):
 def publish_days(lake, overrides=WINDOW):
     """Publish the examples, and return the numbers of the days that have new files."""
     before = list_files(lake)
-    with Lake(lake).open_writer() as writer:
-        publish_examples(writer, overrides)
+    with (context := StepContext(Lake(lake), overrides)).lock_lake():
+        publish_examples(context)
     shards = {file.partition["shard"] for file in list_files(lake) if file not in before}
     return sorted({(get_shard_day(shard) - START.date()).days for shard in shards})
 
@@ -125,7 +126,7 @@ def test_history_lags_as_it_does_in_serving(published_lake):
 
 
 def test_current_examples_start_no_spark(lake, monkeypatch):
-    monkeypatch.delattr(examples_step, "open_spark")
+    monkeypatch.delattr(StepContext, "open_spark")
     before = Lake(lake).read_manifest()
     assert publish_days(lake) == []
     assert Lake(lake).read_manifest() == before
@@ -211,7 +212,7 @@ def test_remove_users_rewrites_only_their_files(spark, lake, format_1, is_format
     user_id, snapshot = rows[0]["user_id"], LakeSnapshot(str(lake), manifest.tables)
     changes = remove_users(spark, snapshot, DataFileWriter(str(lake)), [user_id])
     assert {file.partition["split"] for file in changes[0].removed} == {rows[0]["split"]}
-    versions = snapshot.commit_changes(changes)
+    versions = commit_changes(Lake(lake), changes).tables
     manifest.with_changes(tables=versions).write(str(lake))
 
     remaining = [row for row in rows if row["user_id"] != user_id]
@@ -228,8 +229,8 @@ def test_a_rebuild_of_a_format_1_lake_has_the_same_examples(spark, format_1):
     lake = format_1 / "lake"
     old_version = Lake(lake).read_manifest().tables["examples"]
     expected = {row["search_id"]: row for row in read_rows(lake)}
-    with Lake(lake).open_writer() as writer:
-        publish_examples(writer, {})
+    with (context := StepContext(Lake(lake))).lock_lake():
+        publish_examples(context)
     actual = {row["search_id"]: row for row in read_rows(lake)}
     assert actual.keys() == expected.keys()
     for search_id, row in actual.items():

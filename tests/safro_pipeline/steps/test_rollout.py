@@ -15,6 +15,7 @@ import pytest
 from etl.settings import USUAL_OBJECTIVES
 from etl.tables.lake import Lake
 from safro_cli.simulator.shop import Shop
+from safro_pipeline.context import StepContext
 from safro_pipeline.rollout.admission import admit_challenger
 from safro_pipeline.rollout.evidence import find_evidence
 from safro_pipeline.steps import runs
@@ -128,12 +129,12 @@ def test_rollback_during_the_analysis_is_not_overwritten(cli, lake):
 
         def emit(self, record):
             if read_state(raced).canary:
-                roll_back(Lake(raced), {})
+                roll_back(StepContext(Lake(raced)))
 
     logger, handler = logging.getLogger("safro_pipeline"), RollbackHandler()
     logger.addHandler(handler)
     try:
-        advance_rollout(Lake(raced), {})
+        advance_rollout(StepContext(Lake(raced)))
     finally:
         logger.removeHandler(handler)
     assert [change.how for change in read_state(raced).changes] == ["canary", "abort"]
@@ -163,7 +164,9 @@ def test_runbook_for_a_running_canary(cli, lake):
 
 def test_runbook_for_an_approval(cli, lake):
     title, config = "A model awaits approval", '[rollout]\napproval = "manual"\nmin_days = 3\n'
-    with edit_promotion_state(Lake(lake), {"rollout": {"approval": "manual"}}) as editor:
+    with edit_promotion_state(
+        StepContext(Lake(lake), {"rollout": {"approval": "manual"}})
+    ) as editor:
         admit_challenger(editor, Lake(lake).read_manifest(), "new", is_proved=False)
     assert read_state(lake).allocation is None
     run_runbook_block(cli, lake, title, 0, config)

@@ -9,6 +9,7 @@ import pytest
 from etl.schemas import EXAMPLES
 from etl.tables.lake import Lake
 from safro.lake.delta_files import list_data_files, open_delta_table
+from safro_pipeline.context import StepContext
 from safro_pipeline.run_record import RunRegistry
 from safro_pipeline.steps.vacuum import expire_old_files
 from tests.support.small_lake import age_files, commit_user, publish_user, read_users
@@ -39,7 +40,7 @@ def test_expire_old_files_keeps_versions_that_were_recently_current(tmp_path):
     publish_user(tmp_path, "bob")
     age_files(tmp_path, days=8)
     lake = publish_user(tmp_path, "cat")
-    expire_old_files(lake, {})
+    expire_old_files(StepContext(lake, {}))
     assert count_files(tmp_path, "activity/day=*/*") == 2
     assert read_users(lake, version=1) == ["bob"]
 
@@ -50,7 +51,7 @@ def test_expire_old_files_deletes_only_files_that_safro_wrote(format_1_lake):
     foreign = [day / SPARK_FILE, day.parent / "log.parquet", day.parents[1] / "models/notes.txt"]
     for path in foreign:
         pq.write_table(pa.table({"user_id": ["ann"], "query": ["sofa"]}), path)
-    expire_old_files(format_1_lake, KEEP_NOTHING)
+    expire_old_files(StepContext(format_1_lake, KEEP_NOTHING))
     assert all(path.exists() for path in foreign)
     assert not orphan.exists()
     for name, version in format_1_lake.read_manifest().tables.items():
@@ -67,7 +68,7 @@ def test_disk_use_is_bounded_over_many_nights(format_1_lake):
         Path(lake.get_path("quality", "past", f"20300101T0000{night:02}-label.json")).touch()
         if night % 12 == 11:
             retention = {"version_days": 0, "run_count": 2, "quality_result_count": 3}
-            expire_old_files(lake, {"retention": retention})
+            expire_old_files(StepContext(lake, {"retention": retention}))
             file_counts.append(count_files(lake.location, "**/*"))
 
     assert len(set(file_counts)) == 1
@@ -91,7 +92,7 @@ def test_vacuum_restores_and_compacts_a_table_with_a_trimmed_log(cli, spark, tmp
     user_ids = [f"user-{index:02}" for index in range(12)]
     for user_id in user_ids:
         lake = publish_user(tmp_path, user_id, append=True)
-    expire_old_files(lake, KEEP_NOTHING)
+    expire_old_files(StepContext(lake, KEEP_NOTHING))
     commit_user(lake, "unpublished", append=True)
 
     assert cli("vacuum", "--lake", tmp_path, "--keep-days", 0).code == 0

@@ -2,8 +2,8 @@ from collections import Counter
 
 import pytest
 
+from etl.jobs.label.weight_counts import count_weights, update_weight_counts
 from etl.schemas import EVENTS
-from etl.tables.weight_counts import count_weights, update_weight_counts
 from safro.lake.manifest import Manifest
 from tests.support.tables import build_rows
 

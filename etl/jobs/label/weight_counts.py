@@ -1,13 +1,22 @@
 """Counting the logged weight vectors of the live events, from which production's is inferred."""
 
 from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl.arrays import combine_chunks
+from etl.engine.exchange import reduce_values
+from etl.schemas import EVENTS
+from etl.tables.scan import scan_files
+from safro.lake.delta_files import DataFile
 from safro.lake.manifest import Manifest
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
 
 _MAX_VECTORS = 512  # above the size of an action grid; more mean continuous weights
 _DECIMALS = 6
@@ -35,6 +44,23 @@ def count_weights(weights: pa.ChunkedArray) -> WeightCounts:
             counts[tuple(np.frombuffer(entry["values"]).tolist())] = entry["counts"]
             counts[None] -= entry["counts"]
     return counts
+
+
+def count_file_weights(spark: SparkSession, files: Sequence[DataFile]) -> WeightCounts:
+    """Return how many rows of the `events` files `files` have each of the frequent vectors."""
+    if not files:
+        return Counter()
+    batches = scan_files(spark, EVENTS, files, ["weights"])
+    return reduce_values(batches.map(lambda rows: count_weights(rows["weights"])), _merge_counts)
+
+
+def _merge_counts(parts: Iterable[WeightCounts]) -> WeightCounts:
+    counts: WeightCounts = Counter()
+    for part in parts:
+        counts.update(part)
+    frequent = Counter(dict(counts.most_common(_MAX_VECTORS + 1)))
+    frequent[None] += counts.total() - frequent.total()
+    return frequent
 
 
 def update_weight_counts(

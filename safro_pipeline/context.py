@@ -1,0 +1,114 @@
+"""What every step works with: the lake, its manifest, the resolved settings, the lock and Spark."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from etl.tables.lake import Lake
+from safro.lake import storage
+from safro.lake.manifest import Manifest
+from safro_pipeline.progress import log_step
+from safro_pipeline.settings import SettingsDict, merge_settings, resolve_settings
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+    from etl.tables.snapshot import LakeUpdate
+    from etl.tables.transaction import Transaction
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class StepContext:
+    """One command's view of a lake. Creating it raises SettingsError for invalid `overrides`.
+
+    The manifest is read again when the lock is taken. The settings follow the manifest.
+
+    Attributes:
+        overrides: The settings that the user wrote.
+        restate: Accept another label definition, and other writers' changes of rows.
+        published: The manifest, or None if the lake has none yet.
+        settings: The defaults, overlaid with the stored settings and then with `overrides`.
+    """
+
+    lake: Lake
+    overrides: SettingsDict = field(default_factory=dict)
+    restate: bool = False
+
+    def __post_init__(self) -> None:
+        self._transaction: Transaction | None = None
+        self.reload_manifest()
+
+    @property
+    def manifest(self) -> Manifest:
+        """The manifest. Raises LakeNotFoundError if there is none."""
+        return self.published or self.lake.read_manifest()
+
+    @property
+    def transaction(self) -> Transaction:
+        """The transaction of the enclosing `lock_lake`."""
+        assert self._transaction, "The lake is not locked."
+        return self._transaction
+
+    def reload_manifest(self) -> None:
+        """Read the manifest that is published now."""
+        self.use_manifest(self.lake.find_manifest())
+
+    def use_manifest(self, manifest: Manifest | None) -> None:
+        """Resolve the settings against `manifest`, which later calls start from."""
+        self.published = manifest
+        self.settings = resolve_settings(manifest, self.overrides, self.restate)
+
+    def add_overrides(self, overrides: SettingsDict) -> None:
+        """Overlay the user's settings with `overrides`, as an option of a command does."""
+        self.overrides = merge_settings(self.overrides, overrides)
+        self.use_manifest(self.published)
+
+    @contextmanager
+    def lock_lake(
+        self, create: bool = False, allow_foreign_files: bool = False
+    ) -> Iterator[Transaction]:
+        """Hold the lake's lock; see `begin_transaction`."""
+        from etl.tables.transaction import begin_transaction
+
+        with begin_transaction(self.lake, create, allow_foreign_files, self.restate) as transaction:
+            self._transaction = transaction
+            try:
+                self.use_manifest(transaction.published)
+                yield transaction
+            finally:
+                self._transaction = None
+
+    def commit_update(self, stage: str, update: LakeUpdate) -> Manifest:
+        """Validate and commit `update`, and return the manifest to publish.
+
+        The validation results are stored under the name `stage`.
+        """
+        from safro_pipeline.steps.validation import require_valid_update
+
+        def validate_update(update: LakeUpdate) -> None:
+            with log_step("Validating"):
+                require_valid_update(self, stage, update)
+            logger.info("Committing ...")
+
+        return self.transaction.commit(update, validate_update)
+
+    def publish(self, manifest: Manifest) -> None:
+        """Publish `manifest`, and resolve the settings against it."""
+        self.transaction.publish(manifest)
+        self.use_manifest(manifest)
+
+    def open_spark(self, inputs: Sequence[str] = ()) -> SparkSession:
+        """Return a session that can reach the lake and the locations `inputs`."""
+        from pyspark.sql import SparkSession
+
+        from etl.engine.session import start_spark
+
+        if active := SparkSession.getActiveSession():
+            return active
+        with log_step("Starting Spark"):
+            locations = [self.lake.location, *map(storage.resolve_location, inputs)]
+            return start_spark(self.settings.spark, locations)
