@@ -17,6 +17,7 @@ from etl.tables.lake import Lake
 from etl.tables.snapshot import LakeSnapshot, TableChange
 from safro.errors import CorruptFileError
 from safro.identity import normalize_id
+from safro.lake.manifest import Manifest
 from tests.support.small_lake import commit_changes
 
 EMPTY = Denylist(b"k" * 32)
@@ -41,7 +42,12 @@ def commit_change(lake, change):
 
 
 def save_denylist(lake, denylist):
-    return commit_change(lake, denylist.stage_change(LakeSnapshot(lake, {}), DataFileWriter(lake)))
+    return commit_change(
+        lake,
+        denylist.stage_change(
+            LakeSnapshot(lake, (Manifest.find(lake) or Manifest()).tables), DataFileWriter(lake)
+        ),
+    )
 
 
 def test_match_users_treats_every_spelling_of_a_number_as_one_user():
