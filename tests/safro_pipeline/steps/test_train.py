@@ -41,7 +41,7 @@ def test_promoted_policy_truly_gains_within_its_guardrails(trained_lake):
     ranker, yardstick = Ranker.load(trained_lake), Yardstick(World(), 3000, seed=1)
     assert ranker.model == "first"
     assert yardstick.share_of_gain(served_by(ranker), max_loss=0.02) > 0.7
-    assert min(yardstick.compute_guardrail_changes(served_by(ranker)).values()) > -0.03
+    assert min(yardstick.compute_guardrail_changes(served_by(ranker)).values()) > -0.02
 
 
 def test_unconstrained_policy_is_blocked_by_its_click_loss(cli, lake):
@@ -54,7 +54,8 @@ def test_unconstrained_policy_is_blocked_by_its_click_loss(cli, lake):
 
 
 @pytest.mark.slow
-def test_the_ranker_agrees_with_the_torch_policy_on_logged_requests(trained_lake):
+@pytest.mark.ci
+def test_ranker_equals_torch_policy_on_logged_requests(trained_lake):
     lake, run = Lake(trained_lake), RunRegistry(trained_lake).find_run("first")
     context = load_training_context(lake, run)
     network, _ = fit_policy(context, load_reward_model(lake, run, context))
@@ -71,7 +72,7 @@ def test_the_ranker_agrees_with_the_torch_policy_on_logged_requests(trained_lake
     np.testing.assert_array_equal(served.weights, expected.detach().numpy())
 
 
-def test_one_seed_gives_one_result_whole_or_step_by_step(cli, lake):
+def test_stepwise_run_equals_whole_run_with_same_seed(cli, lake):
     state_before = lake.joinpath("promotion.json").read_bytes()
     cli("train", "--lake", lake, "--run-id", "whole", "--seed", 7, "--no-promote", *SMALL_RUN)
     cli("train", "--lake", lake, "--run-id", "other", "--seed", 8, "--no-promote", *SMALL_RUN)
@@ -87,7 +88,8 @@ def test_one_seed_gives_one_result_whole_or_step_by_step(cli, lake):
 
 
 @pytest.mark.slow
-def test_a_crash_before_any_write_leaves_the_old_model_and_a_rerun_finishes(cli, lake, monkeypatch):
+@pytest.mark.ci
+def test_crash_before_each_write_keeps_old_model_and_rerun_finishes(cli, lake, monkeypatch):
     write, crashed, written = storage.write_bytes, set(), []
 
     def write_on_second_try(location, content):
@@ -115,7 +117,8 @@ def test_a_crash_before_any_write_leaves_the_old_model_and_a_rerun_finishes(cli,
 
 
 @pytest.mark.slow
-def test_a_killed_run_leaves_no_lock_and_is_resumed(cli, lake):
+@pytest.mark.ci
+def test_killed_run_leaves_no_lock_and_is_resumed(cli, lake):
     command = [sys.executable, "-m", "safro_cli", "train", "--lake", lake, *SMALL_RUN]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         next(line for line in process.stderr if "Training the policy" in line)
@@ -127,7 +130,7 @@ def test_a_killed_run_leaves_no_lock_and_is_resumed(cli, lake):
 
 
 @pytest.mark.slow
-def test_a_policy_that_does_not_reproduce_is_reported(cli, lake):
+def test_like_exits_3_for_different_policy(cli, lake):
     cli("train", "--lake", lake, "--run-id", "quick", "--no-promote", *SMALL_RUN)
     RunRegistry(lake).save_run(RunRegistry(lake).find_run("quick").model_copy(update={"seed": 1}))
     assert cli("train", "--lake", lake, "--like", "quick").code == 3
@@ -154,19 +157,19 @@ def test_bad_usage_starts_no_run(cli, lake, arguments, message):
 
 
 @pytest.mark.parametrize("step", STEPS[2:])
-def test_a_step_names_the_one_that_it_needs(cli, lake, step):
+def test_step_error_names_missing_previous_step(cli, lake, step):
     cli("train", "--lake", lake, "--step", "examples", "--run-id", "new")
     result = cli("train", "--lake", lake, "--step", step, "--run-id", "new")
     assert result.code == 2
     assert f"--step {STEPS[STEPS.index(step) - 1]}" in result.stderr
 
 
-def test_a_missing_lake_is_not_created(cli, tmp_path):
+def test_missing_lake_is_not_created(cli, tmp_path):
     assert cli("train", "--lake", tmp_path / "typo").code == 2
     assert not (tmp_path / "typo").exists()
 
 
-def test_a_run_stores_no_user_and_no_rare_query(trained_lake):
+def test_run_stores_no_user_and_no_rare_query(trained_lake):
     lake, run = Lake(trained_lake), RunRegistry(trained_lake).find_run("first")
     blocks = list(load_training_context(lake, run).examples.read_blocks("test"))
     pairs = {pair for block in blocks for pair in zip(block.query, block.user_id, strict=True)}

@@ -33,6 +33,7 @@ def test_evaluate_command_estimates_a_vector_that_loses_clicks(cli, trained_lake
 
 
 @pytest.mark.slow
+@pytest.mark.ci
 def test_confounded_log_misleads_reward_model_but_not_gate(cli, tmp_path):
     write_log(simulate_confounded_sessions(4000, 14, explore=0.2), str(tmp_path / "log"))
     lake = tmp_path / "lake"
