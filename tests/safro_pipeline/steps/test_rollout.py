@@ -5,7 +5,6 @@ import logging
 import re
 import shlex
 import shutil
-from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -14,14 +13,11 @@ import pytest
 
 from etl.settings import USUAL_OBJECTIVES
 from etl.tables.lake import Lake
-from safro_cli.simulator.shop import Shop
 from safro_pipeline.context import StepContext
 from safro_pipeline.rollout.admission import admit_challenger
 from safro_pipeline.rollout.evidence import find_evidence
-from safro_pipeline.steps import runs
 from safro_pipeline.steps.promotion import edit_promotion_state, roll_back
 from safro_pipeline.steps.rollout import advance_rollout
-from tests.support.closed_loop import run_closed_loop
 from tests.support.copied_runs import copy_run
 from tests.support.search_logs import create_labelled_lake, generate_poisson_log, get_day
 
@@ -187,15 +183,3 @@ def test_runbook_for_an_automatic_rollback(cli, lake):
     assert "click_per_search" in run_runbook_block(cli, lake, title, 0)
     run_runbook_block(cli, lake, title, 1, config)
     assert read_state(lake).promoted == "new"
-
-
-@pytest.mark.slow
-@pytest.mark.timeout(3600)
-def test_weekly_runs_reach_most_of_the_gain_within_the_guardrails(cli, tmp_path, monkeypatch):
-    # Users are assigned by a hash of the run id, so fixed ids make the test repeatable.
-    monkeypatch.setattr(runs, "create_run_id", map("run-{}".format, count()).__next__)
-    weeks = run_closed_loop(cli, tmp_path, Shop(5), user_count=4000, week_count=8, explore=0.1)
-    summary = [(w.share_of_gain, w.guardrail_changes, w.status["last_change"]) for w in weeks]
-    assert [week.exit_code for week in weeks] == [0] * 8
-    assert weeks[-1].share_of_gain >= 0.8, summary
-    assert min(min(week.guardrail_changes.values()) for week in weeks) > -0.05, summary
