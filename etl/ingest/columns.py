@@ -75,7 +75,7 @@ class SourceColumn(ABC):
         """Whether the schema declares a struct, list or map. JSON has no schema."""
         return False
 
-    def mark_used(self) -> None:  # noqa: B027
+    def mark_used(self, is_number: bool = False) -> None:  # noqa: B027
         """Record that the whole column is needed, for column pruning."""
 
     @cached_property
@@ -102,12 +102,12 @@ class ArrowColumn(SourceColumn):
         values: pa.Array,
         path: str = "",
         schema_path: SchemaPath = (),
-        used_paths: set[SchemaPath] | None = None,
+        used_paths: dict[SchemaPath, bool] | None = None,
     ) -> None:
         self._values = values
         self._schema_path = schema_path
         self.path = path
-        self.used_paths = set() if used_paths is None else used_paths
+        self.used_paths = {} if used_paths is None else used_paths
         self.keys = [field.name for field in values.type] if pa.types.is_struct(values.type) else []
 
     def __len__(self) -> int:
@@ -117,8 +117,10 @@ class ArrowColumn(SourceColumn):
     def is_nested(self) -> bool:
         return pa.types.is_nested(self._values.type)
 
-    def mark_used(self) -> None:
-        self.used_paths.add(self._schema_path)
+    def mark_used(self, is_number: bool = False) -> None:
+        self.used_paths[self._schema_path] = is_number or self.used_paths.get(
+            self._schema_path, False
+        )
 
     def get_child(self, index: int) -> SourceColumn:
         values = self._values
@@ -136,7 +138,7 @@ class ArrowColumn(SourceColumn):
         return self._with_values(self._values.take(pa.array(indices, mask=indices < 0)))
 
     def read_scalars(self, preferred_type: pa.DataType) -> pa.Array:
-        self.mark_used()
+        self.mark_used(is_number=preferred_type == pa.float64())
         values = self._values
         if self.is_nested:
             return pa.repeat(NESTED_VALUE, len(values))

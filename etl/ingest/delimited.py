@@ -13,19 +13,14 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from etl.ingest.arrays import find_substring, match_pattern, to_mask
-from etl.ingest.dialect import (
-    LINE_END,
-    Dialect,
-    get_delimiter,
-    get_delimiter_pattern,
-    read_delimited_blocks,
-)
+from etl.ingest.columns import normalize_column_name
+from etl.ingest.dialect import LINE_END, Dialect, create_quoting_error
 from etl.ingest.layout import Layout
 from etl.ingest.text import BLOCK_BYTES, MAX_LINE_BYTES, TextRange, split_lines
+from safro.errors import LogFormatError
 from safro.identity import map_distinct_values
 
 NULL_MARKER = "\\N"
-_MAX_RECORD_LINES = 10_000
 _MAX_REGEX_WIDTH = 500  # RE2 limits repetition, so the quoted lines of wider files are tokenized
 _POSTGRES_ESCAPES = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t", "v": "\v"}
 
@@ -39,44 +34,52 @@ class DelimitedReader:
         self._layout = layout
         self._dialect = dialect
         self._column_indices = column_indices
-        self._delimiter = get_delimiter(layout)
+        self._delimiter = layout.delimiter
         self._width = len(layout.names)
-        delimiter = get_delimiter_pattern(layout)
+        delimiter, padding, plain = layout.get_patterns()
         self._blank_line = rf'^(?:[\s\x1a{delimiter}]|"")*$'
+        self._keys = [normalize_column_name(name) for name in layout.names]
+        self._required_keys = {self._keys[i] for i in layout.required_indices.values()}
+        punctuation = rf"[^\pL\pN{delimiter}]*"
+        name = punctuation.join(["", *max(self._required_keys, key=len, default=""), ""])
+        self._possible_header = f"(?i)(?:^|{delimiter}){name}(?:{delimiter}|$)"
 
         # Arrow supports neither padding before a quote nor escapes inside quotes only.
         quoted = r'"(?:[^"\\]|"")*"' if dialect.has_escaped_quotes else r'"(?:[^"]|"")*"'
-        first_character = rf'[^" {delimiter}]' if layout.has_padding else rf'[^"{delimiter}]'
-        padding = " *" if layout.has_padding else ""
-        field = rf"(?:{quoted}|{padding}(?:{first_character}[^{delimiter}]*)?)"
-        repetitions = min(self._width, _MAX_REGEX_WIDTH) - 1
+        field, repetitions = f"(?:{quoted}|{plain})", min(self._width, _MAX_REGEX_WIDTH) - 1
         self._full_line = rf"^{field}(?:{delimiter}{field}){{{repetitions}}}{LINE_END}"
 
         inside = r'(?:[^"\\]++|\\.|"")*+' if dialect.has_escaped_quotes else r'(?:[^"]++|"")*+'
-        self._field = re.compile(
-            rf'{padding}(?:"(?P<quoted>{inside})" *(?={delimiter}|\Z)'
-            rf'|(?P<unclosed>"{inside}\Z)|(?P<plain>[^{delimiter}]*))',
-            re.DOTALL,
-        )
-        self._inside = re.compile(inside, re.DOTALL)
+        text = rf"[^{delimiter}\r\n]*+"
+        if dialect.has_quoting:  # a phrase with more text after it stays as typed
+            phrase = rf'"[^"{delimiter}\r\n]*"'
+            field = (
+                rf'"(?P<quoted>{inside})" *|(?P<unclosed>"{inside}\Z)'
+                rf'|(?P<plain>(?:{phrase})?(?!"){text})'
+            )
+        else:
+            field = f"(?P<plain>{text})"
+        end = rf"(?:{delimiter}|(?P<end>\r\n?|\n|\Z))"
+        self._field = re.compile(f"(?>{padding})(?:{field}){end}".encode(), re.DOTALL)
 
     def read_batches(
         self, text_range: TextRange, block_bytes: int = BLOCK_BYTES
     ) -> Iterator[tuple[pa.RecordBatch, list[str]]]:
         """Yield the rows and the malformed lines of each block."""
-        blocks = read_delimited_blocks(text_range, self._layout, block_bytes)
+        blocks = self._layout.read_blocks(text_range, block_bytes)
         block, unfinished = next(blocks, None), b""
         while block is not None:
             next_block = next(blocks, None)
-            lines = split_lines(unfinished + block)
-            batch, malformed_lines, unfinished = self._parse_lines(lines, next_block is None)
+            batch, malformed_lines, unfinished = self._parse_block(
+                unfinished + block, not next_block
+            )
             yield batch, malformed_lines
             block = next_block
 
-    def _parse_lines(
-        self, lines: pa.Array, is_last: bool
-    ) -> tuple[pa.RecordBatch, list[str], bytes]:
+    def _parse_block(self, block: bytes, is_last: bool) -> tuple[pa.RecordBatch, list[str], bytes]:
         """Also returns the lines of a record that the next block may complete."""
+        lines = split_lines(block)
+        offsets = np.frombuffer(lines.buffers()[1], np.int32)
         is_pending = ~self._find_skipped_lines(lines)
         widths = pc.count_substring(lines, self._delimiter).to_numpy() + 1
         is_simple = widths <= self._width
@@ -84,26 +87,28 @@ class DelimitedReader:
             is_simple[has_quote] = match_pattern(lines.filter(has_quote), self._full_line)
             is_simple[has_quote] &= self._width <= _MAX_REGEX_WIDTH
             widths[has_quote] = self._width
+        is_possible_header = match_pattern(lines, self._possible_header)
 
         rows: list[_Row] = []
         malformed_lines, unfinished = [], b""
-        indices = np.flatnonzero(is_pending & ~is_simple)
-        for index, line in zip(indices.tolist(), lines.take(indices).to_pylist(), strict=True):
+        for index in np.flatnonzero(is_pending & (~is_simple | is_possible_header)).tolist():
             if not is_pending[index]:
                 continue
-            row, end = self._tokenize_block(line), index + 1
-            if row is None and self._dialect.has_multiline_fields:
-                row, end = self._join_lines(lines, index)
-                if end > len(lines) and not is_last:
-                    unfinished = "".join(lines[index:].to_pylist()).encode()
-                    is_pending[index:] = False
-                    break
-            if row is None or any(row[self._width :]):
-                malformed_lines.append(line.rstrip("\r\n"))
-                end = index + 1
+            start = int(offsets[index])
+            row, stop = self._tokenize_record(block, start)
+            if stop > len(block) and not is_last and stop - start <= MAX_LINE_BYTES:
+                unfinished, is_pending[index:] = block[start:], False
+                break
+            record_lines = block[start : stop if row else offsets[index + 1]].splitlines()
+            if row and is_possible_header[index] and self._is_repeated_header(row):
+                pass
+            elif row is None or any(row[self._width :]):
+                malformed_lines.append(record_lines[0].decode())
+                del record_lines[1:]
             else:
+                self._require_one_record(record_lines)
                 rows.append(row + [None] * (self._width - len(row)))
-            is_pending[index:end] = False
+            is_pending[index : index + len(record_lines)] = False
 
         columns = self._read_simple_lines(lines.filter(is_pending), widths[is_pending])
         for position, index in enumerate(self._column_indices):
@@ -115,7 +120,7 @@ class DelimitedReader:
         return pa.RecordBatch.from_arrays(columns, names), malformed_lines, unfinished
 
     def _find_skipped_lines(self, lines: pa.Array) -> np.ndarray:
-        """Headers are matched by content, which also drops those of concatenated files."""
+        """Titles are matched by content, which also drops those of concatenated files."""
         headers = [
             line.replace(self._layout.separator, self._delimiter) + terminator
             for line in (*self._layout.header_lines, "\\.")  # \. ends a Postgres dump
@@ -150,51 +155,45 @@ class DelimitedReader:
         columns = [column.combine_chunks() for column in table.columns]
         return [pc.utf8_ltrim(c, " ") for c in columns] if self._layout.has_padding else columns
 
-    def _tokenize_block(self, record: str) -> _Row | None:
-        """Return the fields of a record, or None if it ends inside a quoted field."""
-        record = record.rstrip("\r\n")
-        if not self._dialect.has_quoting:
-            return [self._convert_plain(text) for text in record.split(self._delimiter)]
-        row: _Row = []
-        position = 0
-        while position <= len(record):
-            match = self._field.match(record, position)
-            if match is None or match["unclosed"]:
-                return None
-            if match["quoted"] is None:
-                row.append(self._convert_plain(match["plain"]))
-            elif self._dialect.has_escaped_quotes:
-                row.append(re.sub(r'\\([\\"])|"(")', r"\1\2", match["quoted"]))
-            else:
-                row.append(match["quoted"].replace('""', '"'))
-            position = match.end() + 1
-        return row
+    def _tokenize_record(self, block: bytes, position: int) -> tuple[_Row | None, int]:
+        """Return the fields of the record at `position`, or None if it is invalid, and its end.
 
-    def _convert_plain(self, text: str) -> str | None:
-        text = text.lstrip(" ") if self._layout.has_padding else text
-        return None if text in ("", NULL_MARKER) else text
-
-    def _join_lines(self, lines: pa.Array, start: int) -> tuple[_Row | None, int]:
-        """Return the record that starts at line `start`, and the index after its last line.
-
-        That index exceeds `len(lines)` if the lines end inside a quoted field.
+        That end exceeds `len(block)` if the block ends inside a quoted field.
         """
-        record = lines[start].as_py()
-        for index in range(start + 1, start + _MAX_RECORD_LINES):
-            if index == len(lines):
-                return None, index + 1
-            line = lines[index].as_py()
-            record += line
-            if len(record) > MAX_LINE_BYTES:
-                break
-            if self._inside.fullmatch(line):
-                continue
-            closing = self._field.match('"' + line.rstrip("\r\n"))
-            if closing is None or closing["quoted"] is None:
-                break
-            if (row := self._tokenize_block(record)) is not None:
-                return row, index + 1
-        return None, start + 1
+        row: _Row = []
+        while match := self._field.match(block, position):
+            if match["plain"] is not None:
+                text = match["plain"].decode()
+                row.append(None if text in ("", NULL_MARKER) else text)
+            elif match["unclosed"]:
+                return None, len(block) + 1
+            elif self._dialect.has_escaped_quotes:
+                row.append(re.sub(r'\\([\\"])|"(")', r"\1\2", match["quoted"].decode()))
+            else:
+                row.append(match["quoted"].decode().replace('""', '"'))
+            position = match.end()
+            if match["end"] is not None:
+                return row, position
+        return None, position
+
+    def _is_repeated_header(self, row: _Row) -> bool:
+        """Raise LogFormatError if `row` is a header with other columns than the first."""
+        keys = [normalize_column_name(cell or "") for cell in row]
+        if not self._required_keys <= set(keys):
+            return False
+        if keys != self._keys:
+            raise LogFormatError(
+                f"{self._layout.location} has a second header with other columns, or another "
+                "order of columns, than the first. Split it into one file per header."
+            )
+        return True
+
+    def _require_one_record(self, lines: list[bytes]) -> None:
+        """Two stray quotation marks would turn the rows between them into one quoted field."""
+        if len(lines) > 1 and not self._dialect.is_quoting_set:
+            row_count = sum(self._layout.is_row(line.decode()) for line in lines)
+            if 2 * row_count > len(lines):
+                raise create_quoting_error(self._layout)
 
     def _unescape_text(self, texts: pa.Array) -> pa.Array:
         if self._delimiter != self._layout.separator:

@@ -1,22 +1,31 @@
-"""Detecting whether a delimited file's quotation marks and backslashes are syntax or data.
+"""Deciding whether a delimited file's quotation marks and backslashes are syntax or data.
 
-The first lines cannot decide that, so every line that has either character is counted.
+The first lines cannot decide that, so every line that has either character is classified.
+A file that has two valid readings is refused.
 """
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl.ingest.arrays import find_substring, match_pattern
 from etl.ingest.layout import Layout
-from etl.ingest.text import BLOCK_BYTES, TextRange, read_blocks, split_lines
+from etl.ingest.text import TextRange, split_lines
 from etl.settings import FileSettings
+from safro.errors import LogFormatError
 
 LINE_END = r"\r?\n?$"
-_SEPARATOR_SUBSTITUTE = "\x1f"
+_INSIDE, _ESCAPED_INSIDE = r'(?:[^"]|"")*', r'(?:[^"\\]|\\.)*'  # of a quoted field
+_BACKSLASH_PATTERNS = {
+    "backslash_escape": r"\\[\\bfnrtv]",
+    "invalid_escape": r"^(?:[^\\]|\\[\\bfnrtvN.])*\\(?:[^\\bfnrtvN.]|$)",
+    "doubled_backslash": r"\\\\",
+    "null_marker": r"(?:^|\t)\\N(?:\s|$)",
+    "postgres_time": r":\d\d(?:\.\d+)?[+-]\d\d(?:\s|$)",
+}
 
 
 @dataclass(frozen=True)
@@ -25,110 +34,124 @@ class Dialect:
     has_multiline_fields: bool = False
     has_escaped_quotes: bool = False  # \" in place of "", as Spark and MySQL write
     has_postgres_escapes: bool = False  # \t, \n and \\, as in COPY's text format
+    is_quoting_set: bool = False  # by the settings, rather than detected
 
 
-def get_delimiter(layout: Layout) -> str:
-    """Return the single byte that separates fields in the blocks of `read_delimited_blocks`."""
-    return layout.separator if len(layout.separator.encode()) == 1 else _SEPARATOR_SUBSTITUTE
-
-
-def get_delimiter_pattern(layout: Layout) -> str:
-    """Return `get_delimiter(layout)` escaped for both `re` and RE2."""
-    return rf"\x{ord(get_delimiter(layout)):02x}"
-
-
-def read_delimited_blocks(
-    text_range: TextRange, layout: Layout, block_bytes: int = BLOCK_BYTES
-) -> Iterator[bytes]:
-    """Yield blocks of lines in which a multi-byte separator is replaced by one byte."""
-    delimiter = get_delimiter(layout)
-    for block in read_blocks(text_range, block_bytes):
-        if delimiter != layout.separator:
-            block = block.replace(layout.separator.encode(), delimiter.encode())
-        yield block
-
-
-def count_evidence(text_range: TextRange, layout: Layout) -> Counter[str]:
+def count_line_forms(text_range: TextRange, layout: Layout) -> Counter[str]:
     """Return the number of lines of each form that `decide_dialect` considers."""
-    evidence = Counter[str]()
-    is_tab_separated = layout.separator == "\t"
-    for block in read_delimited_blocks(text_range, layout):
+    counts = Counter[str]()
+    for block in layout.read_blocks(text_range):
+        masks = {}
         if b'"' in block:
-            lines = split_lines(block)
-            evidence.update(_count_quoting(lines.filter(find_substring(lines, '"')), layout))
-        if is_tab_separated and b"\\" in block:
-            evidence.update(_count_backslashes(split_lines(block)))
-    return evidence
+            masks |= _classify_quotes(_select_lines(block, '"'), layout)
+        if layout.separator == "\t" and b"\\" in block:
+            lines = _select_lines(block, "\\")
+            masks |= {name: match_pattern(lines, p) for name, p in _BACKSLASH_PATTERNS.items()}
+        counts.update({name: int(mask.sum()) for name, mask in masks.items()})
+    return counts
 
 
-def decide_dialect(evidence: Counter[str], layout: Layout, settings: FileSettings) -> Dialect:
-    """Return the dialect that best explains the counts of `count_evidence` for a whole file."""
-    quoted, valid = evidence["quoted"], evidence["valid"]
-    # A quoted line break leaves an opening and a closing line, at least one of them short.
-    short_count = max(evidence["short_opening"], evidence["short_closing"])
-    has_breaks = 0 < short_count <= 2 * min(evidence["opening"], evidence["closing"])
-    has_escaped_quotes = evidence["needs_escape"] > evidence["forbids_escape"]
-    has_postgres_escapes = settings.escapes
-    if has_postgres_escapes is None:
-        has_postgres_escapes = evidence["postgres"] > 0 and not evidence["invalid_escape"]
-    if settings.quoting is not None:
-        has_quoting = settings.quoting
-    elif has_breaks or layout.has_quoted_header:
-        has_quoting = True
-    elif has_postgres_escapes and evidence["full_width"] == quoted:
-        has_quoting = False
-    elif valid == quoted or has_escaped_quotes:
-        # `"new york"` between tabs is a phrase search: no CSV writer needs to quote it.
-        has_quoting = layout.separator != "\t" or evidence["needs_quoting"] + has_escaped_quotes > 0
-    else:
-        has_quoting = valid > evidence["full_width"] or evidence["needs_quoting"] > quoted - valid
-    if not has_quoting:
-        return Dialect(has_postgres_escapes=has_postgres_escapes)
-    return Dialect(True, has_breaks, has_escaped_quotes, bool(settings.escapes))
+def decide_dialect(counts: Counter[str], layout: Layout, settings: FileSettings) -> Dialect:
+    """Return the only dialect that fits the settings and the `counts` of a whole file.
+
+    Raises:
+        LogFormatError: Several do.
+    """
+    has_escapes = settings.escapes
+    # Only COPY writes both \N and an offset such as +00.
+    if has_escapes is None and counts["null_marker"] and counts["postgres_time"]:
+        has_escapes = not counts["invalid_escape"]
+    has_quoting = settings.quoting
+    if has_quoting is None:
+        has_quoting = _decide_quoting(counts, layout, bool(has_escapes))
+    if has_quoting:
+        return Dialect(
+            has_quoting=True,
+            has_multiline_fields=counts["opening"] > 0,
+            has_escaped_quotes=counts["needs_escape"] > counts["forbids_escape"],
+            has_postgres_escapes=bool(settings.escapes),
+            is_quoting_set=bool(settings.quoting),
+        )
+    may_be_postgres = counts["backslash_escape"] and not counts["invalid_escape"]
+    signs = counts["doubled_backslash"] + counts["null_marker"] + counts["postgres_time"]
+    if has_escapes is None and may_be_postgres and signs:
+        raise LogFormatError(
+            f"The backslashes in {layout.location} can be read in two ways. Set {layout.section}."
+            r"escapes=true if \t, \n and \\ are escapes, as Postgres writes them, or else false."
+        )
+    return Dialect(has_postgres_escapes=bool(has_escapes))
 
 
-def _count_quoting(lines: pa.Array, layout: Layout) -> dict[str, int]:
-    delimiter = get_delimiter_pattern(layout)
-    inside, escaped_inside = r'(?:[^"]|"")*', r'(?:[^"\\]|\\.)*'
-
-    def create_field_pattern(content: str) -> str:
-        return rf'(?: *"{content}" *|[^"{delimiter}]*)'
-
-    def create_record_pattern(content: str) -> str:
-        field = create_field_pattern(content)
-        return rf"(?s)^(?:{field}{delimiter})*{field}{LINE_END}"
-
-    is_valid = match_pattern(lines, create_record_pattern(inside))
-    widths = pc.count_substring(lines, get_delimiter(layout)).to_numpy() + 1
-    is_full_width = widths == len(layout.names)
-    needs_quoting = is_valid & (~is_full_width | find_substring(lines, '""'))
-
-    has_backslash = find_substring(lines, '\\"')
-    is_valid_escaped = match_pattern(
-        lines.filter(has_backslash), create_record_pattern(escaped_inside)
+def create_quoting_error(layout: Layout) -> LogFormatError:
+    return LogFormatError(
+        f"The quotation marks in {layout.location} can be read in two ways. Set {layout.section}."
+        "quoting=true if they are CSV quoting, or false if they are part of the values."
     )
 
-    field, invalid_lines = create_field_pattern(inside), lines.filter(~is_valid)
-    opens = match_pattern(invalid_lines, rf'(?s)^(?:{field}{delimiter})* *"{inside}$')
-    closes = match_pattern(invalid_lines, rf'(?s)^{inside}"(?:{delimiter}{field})*{LINE_END}')
-    is_short = ~is_full_width[~is_valid]
+
+def _select_lines(block: bytes, character: str) -> pa.Array:
+    lines = split_lines(block)
+    return lines.filter(find_substring(lines, character))
+
+
+def _decide_quoting(counts: Counter[str], layout: Layout, has_postgres_escapes: bool) -> bool:
+    has_breaks = counts["closing"] or (counts["last_opening"] and counts["first_closing"])
+    has_quoted_header = '"' in "".join(layout.header_lines[-1:])
+    if has_quoted_header or counts["too_wide_unquoted"] or (has_breaks and counts["fragment"]):
+        return True  # without quoting, some line would not be a row
+    if has_postgres_escapes:
+        return False
+    # `"new york"` between tabs is a phrase search: no CSV writer needs to quote it.
+    is_suggested = counts["needs_quoting"] or (counts["quoted"] and layout.separator != "\t")
+    is_unclosed = counts["opening"] and not has_breaks  # alone, it may be a truncated CSV line
+    if not counts["needs_quoting"] and (counts["invalid"] or (is_unclosed and counts["bare"])):
+        return False  # with quoting, some line would not be a row
+    if has_breaks or (is_suggested and (counts["bare"] or counts["invalid"] or is_unclosed)):
+        raise create_quoting_error(layout)
+    return bool(is_suggested)
+
+
+def _classify_quotes(lines: pa.Array, layout: Layout) -> dict[str, np.ndarray]:
+    """Return a mask per form, for `lines` that all have a quotation mark."""
+    delimiter, padding, plain = layout.get_patterns()
+    unquoted = rf'[^"{delimiter}]*'
+
+    def match_record(texts: pa.Array, inside: str, other: str, end: str = "") -> np.ndarray:
+        field = rf'(?:{padding}"{inside}" *|{other})'
+        return match_pattern(texts, rf"(?s)^(?:{field}{delimiter})*{end or field + LINE_END}")
+
+    is_valid = match_record(lines, _INSIDE, unquoted)
+    has_backslash, is_escaped = find_substring(lines, '\\"'), np.zeros(len(lines), bool)
+    is_escaped[has_backslash] = match_record(lines.filter(has_backslash), _ESCAPED_INSIDE, unquoted)
+    is_strict = is_valid | is_escaped
+    needs_quoting = is_strict & ~match_record(lines, rf'[^"{delimiter}]+', unquoted)
+    widths = pc.count_substring(lines, layout.delimiter).to_numpy() + 1
     masks = {
-        "valid": is_valid,
-        "full_width": is_full_width,
+        "quoted": is_strict,
         "needs_quoting": needs_quoting,
-        "needs_escape": is_valid_escaped & ~is_valid[has_backslash],
-        "forbids_escape": ~is_valid_escaped & is_valid[has_backslash],
-        "opening": opens,
-        "closing": closes,
-        "short_opening": opens & is_short,
-        "short_closing": closes & is_short,
+        "too_wide_unquoted": needs_quoting & (widths > len(layout.names)),
+        "needs_escape": is_escaped & ~is_valid,
+        "forbids_escape": has_backslash & is_valid & ~is_escaped,
     }
-    return {"quoted": len(lines)} | {name: int(mask.sum()) for name, mask in masks.items()}
-
-
-def _count_backslashes(lines: pa.Array) -> dict[str, int]:
-    """`c:\\temp` alone proves nothing: Postgres also writes \\N, \\\\ or an offset such as +00."""
-    lines = lines.filter(find_substring(lines, "\\"))
-    is_valid = match_pattern(lines, r"^(?:[^\\]|\\[\\bfnrtvN.])*$")
-    is_postgres = match_pattern(lines, r"(?:^|\t)\\N(?:\s|$)|\\\\|:\d\d(?:\.\d+)?[+-]\d\d(?:\s|$)")
-    return {"invalid_escape": int((~is_valid).sum()), "postgres": int(is_postgres.sum())}
+    if is_strict.all():
+        return masks
+    is_kept = ~match_pattern(lines, f"^{_INSIDE}$")  # the others may lie inside a field
+    lines, is_strict = lines.filter(is_kept), is_strict[is_kept]
+    is_complete = is_strict | match_record(lines, _INSIDE, plain)
+    opens = ~is_strict & match_record(lines, _INSIDE, plain, f'{padding}"{_INSIDE}$')
+    closes = match_pattern(lines, f'^{_INSIDE}" *(?:{delimiter}|{LINE_END})')
+    closes[1:] &= opens[:-1]
+    return (
+        masks
+        | {
+            "bare": is_complete & ~is_strict,  # as in `tv 55"`
+            "invalid": ~(is_complete | opens | closes),  # as in `"new york" pizza`
+            "opening": opens,
+            "closing": closes[1:],
+            "last_opening": opens[-1:],  # a field may continue in the next block
+            "first_closing": closes[:1],
+            "fragment": ~np.fromiter(
+                map(layout.is_row, lines.filter(opens | closes).tolist()), bool
+            ),
+        }
+    )

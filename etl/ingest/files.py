@@ -1,6 +1,7 @@
 """Expanding paths, directories and globs into input files, and detecting each file's format."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cache
@@ -102,12 +103,27 @@ def group_delta_files(locations: list[str]) -> tuple[dict[str, list[str]], list[
     """Return the data files that lie in a Delta table, by table, and the other locations.
 
     A table's directory also holds deleted rows, so its files must be read through its log.
+
+    Raises:
+        LogFormatError: A file lies in a Hudi or Iceberg table, whose log SaFRO cannot read.
     """
 
     @cache
     def is_delta_table(directory: str) -> bool:
         with translate_read_errors(directory):
             return storage.path_exists(f"{directory}/_delta_log")
+
+    @cache
+    def refuse_other_tables(directory: str) -> None:
+        parent, _, name = directory.rpartition("/")
+        with suppress(OSError):  # a store may deny access above the input
+            if storage.path_exists(f"{directory}/.hoodie"):
+                raise _create_table_error(directory, "Hudi")
+            metadata = storage.list_names(f"{parent}/metadata") if name == "data" else []
+            if any(".metadata.json" in file for file in metadata):
+                raise _create_table_error(parent, "Iceberg")
+        if not parent.endswith(":/") and parent:
+            refuse_other_tables(parent)
 
     tables: dict[str, list[str]] = {}
     others = []
@@ -116,6 +132,7 @@ def group_delta_files(locations: list[str]) -> tuple[dict[str, list[str]], list[
         if location.endswith(".parquet") and is_delta_table(table):
             tables.setdefault(table, []).append(location)
         else:
+            refuse_other_tables(table)
             others.append(location)
     return tables, others
 
@@ -163,6 +180,13 @@ def create_encoding_error(location: str, encoding: str, section: str) -> LogForm
     return LogFormatError(
         f"{location} is neither Parquet nor {encoding} text. If it is text in another encoding, "
         f"set {section}.encoding=cp1252 (or utf-16, gbk, ...)."
+    )
+
+
+def _create_table_error(location: str, table_format: str) -> LogFormatError:
+    return LogFormatError(
+        f"{location} is an Apache {table_format} table, whose files also hold deleted rows. "
+        "Export its current rows to Parquet or Delta."
     )
 
 

@@ -44,7 +44,7 @@ class NumberParser:
     """Parses the numeric fields of one batch, and records each row's first unreadable one."""
 
     def __init__(self, decimal_mark: str | None, row_count: int) -> None:
-        self._decimal_mark = decimal_mark
+        self.decimal_mark = decimal_mark
         self.is_unreadable = np.zeros(row_count, bool)
         self.unreadable_paths = np.full(row_count, None, object)
         self.example: tuple[str, str] | None = None  # a path and its unreadable value
@@ -82,15 +82,15 @@ class NumberParser:
         if pa.types.is_integer(dtype) or pa.types.is_floating(dtype) or pa.types.is_boolean(dtype):
             return replace_nan(values.cast(pa.float64(), safe=False))
         texts = values.cast(pa.string()) if pa.types.is_decimal(dtype) else format_text(values)
-        if self._decimal_mark != ",":
+        if self.decimal_mark != ",":
             with suppress(pa.ArrowInvalid):
                 return replace_nan(texts.cast(pa.float64()))
         is_plain = match_pattern(texts, _PLAIN_NUMBER)
-        if self._decimal_mark == ",":
+        if self.decimal_mark == ",":
             is_plain = is_plain & ~find_substring(texts, ".")
         needs_respelling = ~is_plain & to_mask(texts.is_valid())
         if needs_respelling.any():
-            respell = partial(_respell_number, decimal_mark=self._decimal_mark)
+            respell = partial(_respell_number, decimal_mark=self.decimal_mark)
             respelled = map_distinct_values(texts.filter(needs_respelling), respell)
             result = pc.replace_with_mask(texts, pa.array(needs_respelling), respelled)
             self._flag_rows(needs_respelling & to_mask(result.is_null()), texts, path, offsets)

@@ -79,6 +79,10 @@ class RowParser:
     objectives: tuple[str, ...]  # the names that a column of feedback may have
     anonymous_ids: tuple[str, ...]
 
+    @property
+    def required_paths(self) -> ColumnMapping:
+        return {name: self.mapping.get(name, [name]) for name in self.input_type.required_columns}
+
     def parse_table(self, rows: pa.Table | pa.RecordBatch) -> Iterator[ParsedBatch]:
         """Yield the parsed batches of any Arrow table. Errors are in their statistics."""
         table = pa.table(rows) if isinstance(rows, pa.RecordBatch) else rows
@@ -97,9 +101,7 @@ class RowParser:
         fields = FieldResolver(batch.roots, self.mapping, self.source_name)
         number_parser = NumberParser(batch.decimal_mark, fields.row_count)
         payload = self.input_type.extract_payload(
-            PayloadSource(
-                fields, number_parser, batch.decimal_mark, self.objectives, self.anonymous_ids
-            )
+            PayloadSource(fields, number_parser, self.objectives, self.anonymous_ids)
         )
         time_columns, is_future, time_texts = self._parse_time_columns(fields)
         rejections = self._find_rejections(
@@ -138,8 +140,8 @@ class RowParser:
         rows = complete_rows(self.input_type.table, accepted)
         yield ParsedBatch(self.input_type, rows, rejects, {self.input_type.name: statistics})
 
-    def find_used_paths(self, schema: pa.Schema) -> set[SchemaPath]:
-        """Return the columns of `schema` that parsing reads, by parsing zero rows."""
+    def find_used_paths(self, schema: pa.Schema) -> dict[SchemaPath, bool]:
+        """Return the columns of `schema` that parsing reads, and whether it reads numbers."""
         root = ArrowColumn(pa.nulls(0, pa.struct(schema)))
         list(self.parse_batches(SourceBatch([root])))
         return root.used_paths

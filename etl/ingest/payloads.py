@@ -40,7 +40,6 @@ class PayloadSource:
 
     fields: FieldResolver
     number_parser: NumberParser
-    decimal_mark: str | None
     objectives: Sequence[str]  # the names that a column of feedback may have
     anonymous_ids: Collection[str]
 
@@ -85,7 +84,7 @@ def _extract_request(source: PayloadSource) -> Payload:
         payload.columns["weights"] = source.number_parser.parse_vectors(columns)
     if columns := fields.find_scalar_columns("propensity"):
         payload.columns["propensity"] = source.number_parser.parse_numbers(columns)
-    if context := extract_context(fields, source.decimal_mark):
+    if context := extract_context(fields, source.number_parser.decimal_mark):
         payload.columns["context"] = create_map(context)
     payload.columns |= _extract_rollout(source)
     _add_candidates(source, payload)
@@ -94,7 +93,7 @@ def _extract_request(source: PayloadSource) -> Payload:
 
 def _extract_rollout(source: PayloadSource) -> dict[str, pa.Array]:
     """A log may use these names for something else, so a bad value is null and rejects no row."""
-    number_parser = NumberParser(source.decimal_mark, source.fields.row_count)
+    number_parser = NumberParser(source.number_parser.decimal_mark, source.fields.row_count)
 
     def read_names(columns: list[SourceColumn]) -> pa.Array:
         markers = ("null", NESTED_VALUE)

@@ -115,14 +115,13 @@ def plan_input(
     locations = sorted({location for pattern in patterns for location in list_files(pattern)})
     delta_files, locations = group_delta_files(locations)
     section = parser.input_type.section
-    required = {n: parser.mapping.get(n, [n]) for n in parser.input_type.required_columns}
 
     def divide_location(location: str) -> Sequence[FilePart]:
         file = inspect_file(location, settings, section)
         if file and file.format == "delta":
             delta_files[location] = []
         elif file:
-            return divide_file(file, settings, required, section, split_bytes)
+            return divide_file(file, settings, replace(parser, source_name=location), split_bytes)
         return []
 
     with ThreadPoolExecutor(_THREAD_COUNT) as pool:
@@ -178,14 +177,9 @@ def _get_file_settings(settings: InputSettings, input_name: str) -> FileSettings
     return settings if input_name == "log" else getattr(settings, input_name)
 
 
-def _find_missing_columns(parser: RowParser, resolved_names: set[str]) -> list[str]:
-    """Return the required columns that are not among `resolved_names`."""
-    return [name for name in parser.input_type.required_columns if name not in resolved_names]
-
-
 def require_columns(parser: RowParser, resolved_names: set[str], source_paths: list[str]) -> None:
     """Raise LogFormatError unless the required columns, and for feedback an objective, exist."""
-    if missing := _find_missing_columns(parser, resolved_names):
+    if missing := [name for name in parser.required_paths if name not in resolved_names]:
         raise _create_mapping_error(parser, missing, source_paths)
     if _lacks_feedback(parser, resolved_names):
         raise LogFormatError(
@@ -232,7 +226,8 @@ def _adapt_parser(
     group_samples = [_sample_group(splits) for splits in groups.values()]
     samples = [sample for group in group_samples for sample in group]
     resolved_names = {name for _, sample in samples for name in sample.resolved_names}
-    if parts and not isinstance(parser, UbiParser) and not resolved_names >= parser.mapping.keys():
+    has_rows = any(sample.row_count for _, sample in samples)
+    if has_rows and not isinstance(parser, UbiParser) and parser.mapping.keys() - resolved_names:
         paths = [path for splits in groups.values() for path in _list_paths(splits[0].part)]
         first_parser = replace(parser, source_name=parts[0].location)
         require_mapped_columns(first_parser, resolved_names, list(dict.fromkeys(paths)))
@@ -279,12 +274,8 @@ def _sample_group(splits: list[Split]) -> list[tuple[Split, InputStatistics]]:
 
 def _lacks_columns(parser: RowParser, resolved_names: set[str]) -> bool:
     """Return whether a column is absent that `require_columns` or the mapping insists on."""
-    lacks_search_id = bool(parser.mapping.get("search_id")) and "search_id" not in resolved_names
-    return (
-        bool(_find_missing_columns(parser, resolved_names))
-        or _lacks_feedback(parser, resolved_names)
-        or lacks_search_id
-    )
+    required = {*parser.required_paths, *(["search_id"] if parser.mapping.get("search_id") else [])}
+    return not required <= resolved_names or _lacks_feedback(parser, resolved_names)
 
 
 def _lacks_feedback(parser: RowParser, resolved_names: set[str]) -> bool:

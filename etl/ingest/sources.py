@@ -5,19 +5,20 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import pairwise
 
+import numpy as np
 import pyarrow as pa
 
 from etl.ingest.columns import ArrowColumn, JsonColumn, SchemaPath, SourceColumn
 from etl.ingest.delimited import DelimitedReader
-from etl.ingest.dialect import Dialect, count_evidence, decide_dialect
-from etl.ingest.fields import ColumnMapping
+from etl.ingest.dialect import Dialect, count_line_forms, decide_dialect
 from etl.ingest.files import InputFile, parse_partition_values
 from etl.ingest.json_lines import decode_block
 from etl.ingest.layout import Layout, detect_layout
 from etl.ingest.parquet import MAX_BATCH_ROWS, open_parquet, read_row_groups
-from etl.ingest.parser import SourceBatch
+from etl.ingest.parser import RowParser, SourceBatch
 from etl.ingest.text import BLOCK_BYTES, TextRange, read_blocks
 from etl.ingest.ubi import unwrap_documents
 from etl.settings import FileSettings
@@ -37,11 +38,7 @@ class FilePart(ABC):
 
     location: str
     size_bytes: int
-
-    @property
-    @abstractmethod
-    def schema_key(self) -> Hashable:
-        """Equal for parts that have the same columns; None if the format has no schema."""
+    schema_key: Hashable  # equal for parts that have the same columns; None if there is no schema
 
     @abstractmethod
     def read_batches(
@@ -63,12 +60,8 @@ class FilePart(ABC):
 
 @dataclass(frozen=True)
 class ParquetPart(FilePart):
-    row_groups: tuple[int, ...]
+    row_groups: Sequence[int]
     schema: pa.Schema
-
-    @property
-    def schema_key(self) -> Hashable:
-        return str(self.schema), tuple(parse_partition_values(self.location))
 
     def read_batches(
         self, select_columns: ColumnSelector, is_sample: bool = False
@@ -85,11 +78,6 @@ class DelimitedPart(FilePart):
     text_range: TextRange
     layout: Layout
     dialect: Dialect
-    section: str
-
-    @property
-    def schema_key(self) -> Hashable:
-        return self.layout.names, tuple(parse_partition_values(self.location))
 
     def read_batches(
         self, select_columns: ColumnSelector, is_sample: bool = False
@@ -99,7 +87,7 @@ class DelimitedPart(FilePart):
         reader = DelimitedReader(self.layout, self.dialect, indices)
         advice = (
             "A line has more fields than the header, or an unclosed quotation mark. "
-            f"Check {self.section}.separator and {self.section}.quoting."
+            f"Check {self.layout.section}.separator and {self.layout.section}.quoting."
         )
         block_bytes = _SAMPLE_BYTES if is_sample else BLOCK_BYTES
         for batch, malformed_lines in reader.read_batches(self.text_range, block_bytes):
@@ -112,10 +100,6 @@ class JsonPart(FilePart):
     text_range: TextRange
     decimal_mark: str
     is_ubi: bool
-
-    @property
-    def schema_key(self) -> Hashable:
-        return None
 
     def read_batches(
         self, select_columns: ColumnSelector, is_sample: bool = False
@@ -133,19 +117,18 @@ class JsonPart(FilePart):
 
 
 def divide_file(
-    file: InputFile,
-    settings: FileSettings,
-    required: ColumnMapping,
-    section: str,
-    split_bytes: int = SPLIT_BYTES,
+    file: InputFile, settings: FileSettings, parser: RowParser, split_bytes: int = SPLIT_BYTES
 ) -> Sequence[FilePart]:
     """Return parts of about `split_bytes` that together hold each row of `file` once."""
     if file.format == "parquet":
         return _divide_parquet(file, split_bytes)
-    whole = [(file.size_bytes, TextRange(file.location, settings.encoding))]
-    ranges = whole
-    if not file.is_compressed and settings.encoding == "utf-8" and "\n" in file.head:
-        ranges = _divide_text(file, split_bytes)
+    is_seekable = not file.is_compressed and settings.encoding == "utf-8"
+    # A file that is still growing is read only to the end of the line that it has now reached.
+    whole = TextRange(file.location, settings.encoding, 0, file.size_bytes if is_seekable else None)
+    count = -(-file.size_bytes // split_bytes) if is_seekable and "\n" in file.head else 1
+    size = file.size_bytes // count
+    bounds = [*(size * index for index in range(count)), whole.end]
+    ranges = [replace(whole, start=start or 0, end=end) for start, end in pairwise(bounds)]
     if file.format in ("jsonl", "ubi"):
         if re.match(r"\s*(\{[ \t]*[\r\n]|\[(?![^\r\n]*\]\s*$))", file.head, re.MULTILINE):
             raise LogFormatError(
@@ -153,42 +136,26 @@ def divide_file(
                 "Convert it, for example with `jq -c`."
             )
         options = settings.decimal or ".", file.format == "ubi"
-        return [JsonPart(file.location, size, text_range, *options) for size, text_range in ranges]
+        return [JsonPart(file.location, size, None, each, *options) for each in ranges]
 
-    layout = detect_layout(file, settings, required, section)
-    evidence = Counter[str]()
+    layout = detect_layout(file, settings, parser)
+    counts = Counter[str]()
     if settings.quoting is not False or settings.escapes is None:
         with ThreadPoolExecutor(_SCAN_THREAD_COUNT) as pool:
-            evidence = sum(pool.map(lambda pair: count_evidence(pair[1], layout), ranges), evidence)
-    dialect = decide_dialect(evidence, layout, settings)
-    return [
-        DelimitedPart(file.location, size, text_range, layout, dialect, section)
-        for size, text_range in (whole if dialect.has_multiline_fields else ranges)
-    ]
-
-
-def _divide_text(file: InputFile, split_bytes: int) -> list[tuple[int, TextRange]]:
-    count = -(-file.size_bytes // split_bytes)
-    starts = [file.size_bytes * index // count for index in range(count)]
-    return [
-        (file.size_bytes // count, TextRange(file.location, start=start, end=end))
-        for start, end in zip(starts, [*starts[1:], None], strict=True)
-    ]
+            counts = sum(pool.map(lambda each: count_line_forms(each, layout), ranges), counts)
+    dialect = decide_dialect(counts, layout, settings)
+    schema_key = layout.names, tuple(parse_partition_values(file.location))
+    if dialect.has_multiline_fields:
+        ranges, size = [whole], file.size_bytes
+    return [DelimitedPart(file.location, size, schema_key, r, layout, dialect) for r in ranges]
 
 
 def _divide_parquet(file: InputFile, split_bytes: int) -> list[FilePart]:
     with open_parquet(file.location) as parquet:
         metadata, schema = parquet.metadata, parquet.schema_arrow.remove_metadata()
-    groups: list[list[int]] = [[]]
-    sizes = [0]
-    for index in range(metadata.num_row_groups):
-        size = file.size_bytes * metadata.row_group(index).num_rows // max(metadata.num_rows, 1)
-        if sizes[-1] and sizes[-1] + size > split_bytes:
-            groups.append([])
-            sizes.append(0)
-        groups[-1].append(index)
-        sizes[-1] += size
+    schema_key = str(schema), tuple(parse_partition_values(file.location))
+    count = max(min(-(-file.size_bytes // split_bytes), metadata.num_row_groups), 1)
     return [
-        ParquetPart(file.location, size, tuple(row_groups), schema)
-        for size, row_groups in zip(sizes, groups, strict=True)
+        ParquetPart(file.location, file.size_bytes // count, schema_key, groups.tolist(), schema)
+        for groups in np.array_split(np.arange(metadata.num_row_groups), count)
     ]

@@ -100,6 +100,8 @@ def describe_unreadable_time(text: str | None, section: str) -> str:
         return f"The times have no date, such as {text!r}. Export ts with both date and time."
     if re.fullmatch(r"\d{4}-\d\d-\d\d", text):
         return f"The values have no time of day, such as {text!r}."
+    if re.fullmatch(r"[3-7]\d{4}([.,]\d+)?", text):
+        return f"{text!r} is a spreadsheet's serial date. Save the column as a date and time."
     example = f"One is {text[:40]!r}. " if re.match(r"(\w{3},? ){0,2}\d[\d\W]{3}", text) else ""
     return f"{example}Check {section}.time_format; a time before 1990 is unreadable."
 
@@ -108,8 +110,12 @@ def describe_unreadable_number(path: str, text: str, section: str) -> str:
     """Return advice on a number. Only a short value is quoted: it may be a query."""
     is_quotable = len(text) <= 24 and text.isprintable() and not re.search(r"\w\s+[^\W\d]{4}", text)
     example = f"the value {text!r}" if is_quotable else "a value"
-    setting = "decimal" if re.fullmatch(r"[+-]?[\d.]*,[\d.,]*", text) else "columns"
-    return f"{path} has {example}, which is not a number. Check {section}.{setting}."
+    advice = f"Check {section}.columns."
+    if re.fullmatch(r"[+-]?[\d.]*,[\d.,]*", text):
+        advice = f"Check {section}.decimal."
+    elif re.fullmatch(r"\D{0,5}\d[\d.,' ]*\D{0,8}", text):
+        advice = "Save it without a currency symbol, percent sign or unit."
+    return f"{path} has {example}, which is not a number. {advice}"
 
 
 def _create_unreadable_error(totals: InputStatistics, max_share: float) -> LogFormatError:

@@ -3,13 +3,16 @@
 import bz2
 import codecs
 import gzip
+import io
 import lzma
 import re
 import zlib
 from collections.abc import Iterator
 from compression import zstd
+from compression._common._streams import DecompressReader
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,12 +27,18 @@ BLOCK_BYTES = 8 << 20
 # In valid JSON this occurs only between top-level objects: a word never follows a closing quote.
 OBJECT_BOUNDARY = re.compile(rb'\}(?=[ \t]*\{[ \t]*"[\w$@])')
 
+
+def _open_streams(decompressor_type: Any, file: Any) -> io.BufferedReader:
+    """`bz2.open` and `lzma.open` would ignore a damaged stream after the first, and all later."""
+    return io.BufferedReader(DecompressReader(file, decompressor_type))
+
+
 _DECOMPRESSORS: dict[bytes, Any] = {
     b"\x1f\x8b": gzip.open,
     b"\x28\xb5\x2f\xfd": zstd.open,
-    b"\xfd7zXZ\x00": lzma.open,
+    b"\xfd7zXZ\x00": partial(_open_streams, lzma.LZMADecompressor),
     b"\x04\x22\x4d\x18": lambda file: pa.CompressedInputStream(file, "lz4"),
-    **{b"BZh%d1AY" % level: bz2.open for level in range(1, 10)},
+    **{b"BZh%d1AY" % level: partial(_open_streams, bz2.BZ2Decompressor) for level in range(1, 10)},
 }
 _LINE_END = re.compile(rb"[\r\n]")
 _ERROR_HANDLER = "safro.mark_invalid_bytes"

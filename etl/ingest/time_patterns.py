@@ -18,6 +18,18 @@ _TWO_DIGIT_FIELDS = {
     "s": "second",
 }
 _NUMERIC_LETTERS = {*_TWO_DIGIT_FIELDS, *"yuDS"}
+_FIELD_LETTERS = ("yu", "MLD", "dD", "HkhK", "m", "s")  # from the year to the second
+# These match a pattern that has one letter per field. Group 2 is a letter in the wrong case.
+_CASE_MISTAKES = (
+    r"()(Y)",
+    r"((?:^|[^HhKk ]) *)(m)",  # minutes follow an hour
+    r"([HhKk] ?)(M)(?! *[dD])",
+    r"(m ?)(S)",  # a fraction follows seconds
+    r"(s ?)(s)",
+    r"^(?=.*M)([^d]*)(D)(?!.*d)",  # a day of the year has no month
+    r"^(?=.*a)([^h]*)(H)(?!.*h)",  # `a` goes with a 12-hour clock
+    r"^([^a]*)(h)(?=[^a]*$)",
+)
 
 
 @cache
@@ -28,6 +40,8 @@ def translate_pattern(pattern: str) -> str:
         ValueError: `pattern` is not a datetime pattern.
     """
     tokens = [match[0] for match in _TOKEN.finditer(pattern)]
+    if (corrected := _correct_letter_case(tokens)) != pattern:
+        raise ValueError(f'a letter has the wrong case, so you may mean "{corrected}"')
     is_numeric = [token[0] in _NUMERIC_LETTERS for token in tokens]
     parts, depth = [], 0
     for index, token in enumerate(tokens):
@@ -46,9 +60,24 @@ def translate_pattern(pattern: str) -> str:
             parts.append(f"(?P<{name}_{index}>{expression})")
         else:
             parts.append(_escape_literal(token))
-    if not any(is_numeric):
-        raise ValueError("no date or time field")
+    letters = {token[0] for token in tokens}
+    has_fields = [not letters.isdisjoint(field) for field in _FIELD_LETTERS]
+    if not has_fields[2] or has_fields != sorted(has_fields, reverse=True):
+        raise ValueError("the year, month, day, hour or minute is missing")
     return f"(?i)^{''.join(parts)}{')?' * depth}$"
+
+
+def _correct_letter_case(tokens: list[str]) -> str:
+    """Return the pattern with the case of each letter that its context requires."""
+    fields = "".join(
+        token[0] if token[0].isascii() and token.isalpha() else " " for token in tokens
+    )
+    for mistake in _CASE_MISTAKES:
+        fields = re.sub(mistake, lambda match: match[1] + match[2].swapcase(), fields)
+    return "".join(
+        token if letter in (" ", token[0]) else token.swapcase()
+        for letter, token in zip(fields, tokens, strict=True)
+    )
 
 
 def _translate_field(token: str, is_packed: bool) -> tuple[str, str]:

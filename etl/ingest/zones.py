@@ -20,30 +20,12 @@ _OFFSET = re.compile(
     re.ASCII,
 )
 # Abbreviations that have one meaning. CST, IST and BST have several.
-_ABBREVIATION_HOURS = {
-    **dict.fromkeys(("Z", "UT", "UTC", "GMT", "WET", "Z[UTC]"), 0),
-    "EST": -5,
-    "EDT": -4,
-    "CDT": -5,
-    "MST": -7,
-    "MDT": -6,
-    "PST": -8,
-    "PDT": -7,
-    "WEST": 1,
-    "CET": 1,
-    "CEST": 2,
-    "EET": 2,
-    "EEST": 3,
-    "MSK": 3,
-    "HKT": 8,
-    "SGT": 8,
-    "JST": 9,
-    "KST": 9,
-    "AEST": 10,
-    "AEDT": 11,
-    "NZST": 12,
-    "NZDT": 13,
-}
+_ABBREVIATION_HOURS = (
+    dict.fromkeys(("Z", "UT", "UTC", "GMT", "WET", "Z[UTC]"), 0)
+    | {"EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7}
+    | {"WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "MSK": 3}
+    | {"HKT": 8, "SGT": 8, "JST": 9, "KST": 9, "AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13}
+)
 
 
 def convert_clock_to_instant(clock_us: np.ndarray, zone: str | tzinfo) -> np.ndarray:

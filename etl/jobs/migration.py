@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from etl.arrays import to_integers
 from etl.ingest.rejects import build_rejects
-from etl.ingest.stored_rows import normalize_stored_rows
 from etl.ingest.timestamps import MIN_TIME_US
 from etl.jobs.forget.denylist import Denylist
+from etl.jobs.format_1_rows import normalize_stored_rows
 from etl.jobs.label.ingestion import StagedInputs
 from etl.jobs.label.update import ROW_TABLES, UpdateContext, compute_update
 from etl.schemas import ACTIVITY, EVENTS, FEEDBACK, REJECTS, Table

@@ -58,6 +58,18 @@ class Accounting(_Record):
     outcomes: dict[str, int] = {}
 
 
+class UnterminatedRow(_Record):
+    """A stored row whose line ended its file, with no line break: the file may have grown since."""
+
+    file_size: int
+    head_digest: str  # of the file's first bytes
+    tail_digest: str  # of its last bytes
+    table: str
+    day: date | None
+    time_us: int | None
+    row_hash: int
+
+
 class Manifest(_Record):
     """The published state of a lake."""
 
@@ -73,6 +85,7 @@ class Manifest(_Record):
     days: dict[date, DayStats] = {}
     day_revisions: dict[str, dict[str, int]] = {}  # see `get_day_revision`
     ingest: dict[str, Accounting] = {}  # the last run's "log", "feedback" and "activity"
+    unterminated_rows: tuple[UnterminatedRow, ...] = ()  # oldest first
     feedback_match_rate: float | None = None  # of the last run's feedback rows
     examples_source: str | None = None  # digest of all that `examples` was built from
     example_days: dict[date, ExampleDay] = {}

@@ -12,6 +12,7 @@ from etl.jobs.forget.denylist import Denylist
 from etl.jobs.label.edits import StoredRowEdit
 from etl.jobs.label.feedback_matches import count_matched_feedback
 from etl.jobs.label.ingestion import INPUT_TABLES, StagedInputs, stage_inputs
+from etl.jobs.label.unterminated_rows import track_unterminated_rows
 from etl.jobs.label.update import UpdateContext, compute_update
 from etl.jobs.label.user_sketches import sketch_daily_users
 from etl.labels.through import infer_through
@@ -90,6 +91,9 @@ def _stage_update(
     spark, published, writer = context.spark, context.manifest, context.file_writer
     denylist = Denylist.read(context.snapshot.lake, published)
     with log_step("Reading"):
+        outdated_rows, noted_rows = track_unterminated_rows(
+            plan.splits, published.unterminated_rows
+        )
         inputs = stage_inputs(spark, writer, plan, denylist)
         check_statistics(inputs.statistics, settings.input)
         _require_replacement_rows(context, inputs, options)
@@ -98,6 +102,7 @@ def _stage_update(
             settings.timezone if is_new_zone else None,
             list(options.replace_days),
             list(options.paths) or ["log"],
+            outdated_rows,
         )
         files = edit.list_affected_files(context.snapshot)
         rewrite = rewrite_files(spark, writer, files, edit.edit_rows)
@@ -115,7 +120,7 @@ def _stage_update(
         update = compute_update(context, rewrite, inputs, through, options.restate)
     if "log" in inputs.statistics:
         _require_few_conflicts(update.manifest.ingest["log"], settings.input.max_conflict_share)
-    manifest = update.manifest
+    manifest = update.manifest.with_changes(unterminated_rows=noted_rows)
     if options.paths and not inputs.statistics:  # every input is empty
         manifest = manifest.with_changes(ingest=dict.fromkeys(options.paths, Accounting()))
     if match_rate is not None:

@@ -1,4 +1,4 @@
-"""Edits of stored input rows: a new time zone, and the removal of days."""
+"""Edits of stored input rows: a new time zone, and the removal of days and of cut rows."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -14,23 +14,27 @@ from etl.schemas import REJECTS, Table
 from etl.tables.snapshot import LakeSnapshot
 from etl.tables.staging import TableRows
 from safro.lake.delta_files import DataFile
+from safro.lake.manifest import UnterminatedRow
 
 
 @dataclass(frozen=True)
 class StoredRowEdit:
-    """Moves rows to `new_timezone`, if any, then drops the `replaced_days` of `replaced_inputs`."""
+    """Drops `outdated_rows`, moves rows to `new_timezone`, if any, then drops `replaced_days`."""
 
     new_timezone: str | None
     replaced_days: Collection[date]
-    replaced_inputs: Collection[str]  # keys of INPUT_TABLES
+    replaced_inputs: Collection[str]  # the keys of INPUT_TABLES whose days are dropped
+    outdated_rows: Collection[UnterminatedRow] = ()
 
     def list_affected_files(self, snapshot: LakeSnapshot) -> dict[str, list[DataFile]]:
         """Return the published files that this edit changes, by table name."""
+        outdated_days = {(row.table, row.day) for row in self.outdated_rows}
         return {
             table.name: [
                 file
                 for file in snapshot.list_files(table)
                 if self.new_timezone
+                or (table.name, file.partition["day"]) in outdated_days
                 or (self._is_replaced(table) and file.partition["day"] in self.replaced_days)
             ]
             for table in (*INPUT_TABLES.values(), REJECTS)
@@ -38,6 +42,9 @@ class StoredRowEdit:
 
     def edit_rows(self, table: Table, rows: pa.Table) -> TableRows:
         """Yield `table` with what remains of its `rows`."""
+        for row in (row for row in self.outdated_rows if row.table == table.name):
+            has_time = rows["ts"].cast(pa.int64()).fill_null(0).to_numpy() == (row.time_us or 0)
+            rows = rows.filter(~(has_time & (rows["row_hash"].to_numpy() == row.row_hash)))
         if self.new_timezone:
             rows = _move_to_zone(rows, self.new_timezone)
         if self._is_replaced(table):

@@ -1,8 +1,12 @@
 """Refusals name their cause, and one bad row never fails a run."""
 
+import bz2
 import gzip
 import json
+import lzma
+import re
 import uuid
+from compression import zstd
 from datetime import time
 
 import pyarrow as pa
@@ -30,6 +34,9 @@ REFUSALS = {
     "unreadable time.*input.time_format": (HEADER + b"u,secret,yesterday\n", {}),
     "no date": (HEADER + b"u,00:00:05,secret\n", {}),
     "no time of day": (HEADER + b"u,2026-03-13,secret\n", {}),
+    "'46082.41' is a spreadsheet's serial date": (HEADER + b"u,46082.41,secret\n", {}),
+    r"'\$12.5'.*currency": (LINE.replace(b"0.5", b'"$12.5"'), {}),
+    "'12,5 %'.*percent": (LINE.replace(b"0.5", b'"12,5 %"'), {}),
     "1990": (HEADER + b"u,1773392400000,secret\n", {"time_format": "epoch_us"}),
     "future": (HEADER + b"u,2200-03-13 09:00,secret\n", {}),
     "input.encoding=cp1252": (HEADER + "u,2026-03-13 09:00,café\n".encode("cp1252"), {}),
@@ -65,10 +72,70 @@ def test_line_over_the_limit_is_refused(parse_content, prefix):
         parse_content(gzip.compress(prefix + b"x" * (MAX_LINE_BYTES + 1), compresslevel=1))
 
 
-@pytest.mark.parametrize("time_format", ["%Y-%m-%d", "iso", "yyyy-MM-dd]", "yyyy'T"])
+@pytest.mark.parametrize(
+    "time_format", ["%Y-%m-%d", "iso", "yyyy-MM-dd]", "yyyy'T", "yyyy-MM HH:mm"]
+)
 def test_invalid_time_format_is_a_settings_error(time_format):
     with pytest.raises(ValueError, match="time_format"):
         InputSettings(time_format=time_format)
+
+
+@pytest.mark.parametrize(
+    ("time_format", "corrected"),
+    [
+        ("dd/mm/yyyy HH:mm", "dd/MM/yyyy HH:mm"),
+        ("yyyy-MM-dd HH:MM:SS", "yyyy-MM-dd HH:mm:ss"),
+        ("yyyy-mm-dd'T'HH:MM", "yyyy-MM-dd'T'HH:mm"),
+        ("mm/dd/yyyy HH:mm a", "MM/dd/yyyy hh:mm a"),
+        ("dd/MM/yyyy hh:mm:ss.sss", "dd/MM/yyyy HH:mm:ss.SSS"),
+        ("YYYY-MM-DD HH:mm", "yyyy-MM-dd HH:mm"),
+        ("DD/MM/YY HH:MM", "dd/MM/yy HH:mm"),
+        ("yyyymmddHHMMSS", "yyyyMMddHHmmss"),
+    ],
+)
+def test_time_format_with_wrong_letter_case_suggests_the_right_one(time_format, corrected):
+    with pytest.raises(ValueError, match=re.escape(f'"{corrected}"')):
+        InputSettings(time_format=time_format)
+    assert InputSettings(time_format=corrected).time_format == corrected
+
+
+@pytest.mark.parametrize(
+    "compress",
+    [
+        *(gzip.compress, bz2.compress, lzma.compress, zstd.compress),
+        lambda content: pa.compress(content, "lz4", asbytes=True),
+    ],
+)
+def test_damaged_second_compressed_stream_is_refused(parse_content, compress):
+    first, second = compress(HEADER + ROW * 1000), compress(ROW * 1000)
+    assert len(parse_content(first + second + second).rows) == 3000
+    for damaged in (b"xx" + second[2:], second[:9] + b"\xff" * 9 + second[18:], second[:20]):
+        with pytest.raises(LogFormatError, match="Cannot read"):
+            parse_content(first + damaged + second * (len(damaged) > 20))
+
+
+@pytest.mark.parametrize("name", ["empty.parquet", "empty.csv"])
+def test_empty_file_with_a_mapped_search_id_has_no_rows(tmp_path, name):
+    names = ["user_id", "ts", "query", "sid"]
+    pq.write_table(pa.table(dict.fromkeys(names, pa.array([], "str"))), tmp_path / "empty.parquet")
+    (tmp_path / "empty.csv").write_text(",".join(names) + "\n")
+    inputs = parse_inputs([tmp_path / name], columns={"search_id": "sid"})
+    assert not any(log.statistics.row_count for log in inputs.values())
+
+
+@pytest.mark.parametrize("pattern", ["", "data", "data/2026/03", "data/*/*/*.parquet"])
+@pytest.mark.parametrize(
+    ("marker", "table_format"),
+    [(".hoodie/hoodie.properties", "Hudi"), ("metadata/v1.metadata.json", "Iceberg")],
+)
+def test_hudi_and_iceberg_tables_are_refused(tmp_path, marker, table_format, pattern):
+    (tmp_path / "data/2026/03").mkdir(parents=True)
+    pq.write_table(pa.Table.from_pylist([RECORD]), tmp_path / "data/2026/03/a.parquet")
+    assert len(parse_log(tmp_path / pattern).rows) == 1
+    (tmp_path / marker).parent.mkdir()
+    (tmp_path / marker).write_text("{}")
+    with pytest.raises(LogFormatError, match=f"is an Apache {table_format} table"):
+        parse_log(tmp_path / pattern)
 
 
 def test_feedback_needs_a_column_for_an_objective(tmp_path):

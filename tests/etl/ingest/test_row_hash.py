@@ -1,7 +1,7 @@
 import pyarrow as pa
 
 from etl.ingest.row_hash import compute_row_hash
-from etl.ingest.stored_rows import normalize_stored_rows
+from etl.jobs.format_1_rows import normalize_stored_rows
 from etl.schemas import EVENTS
 from safro.identity import DEFAULT_ANONYMOUS_IDS
 from tests.support.ingest import format_json_lines

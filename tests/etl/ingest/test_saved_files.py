@@ -163,9 +163,7 @@ def test_unquoted_null_marker_is_null_in_every_column(parse_content):
 @pytest.mark.parametrize(
     ("lines", "expected"),
     [
-        (["1773392400\ta\\tb\\nc\ts", "1773392400\td\t\\N"], ["a\tb\nc", "d"]),
-        (["2026-03-13 09:00:00+00\ta\\tb\ts"], ["a\tb"]),
-        (['1773392400\t"c:\\\\temp"\ts'], ['"c:\\temp"']),
+        (['2026-03-13 09:00:00+00\t"a\\tb\\\\c"\t\\N'], ['"a\tb\\c"']),
         (["1773392400\tc:\\temp\ts"], ["c:\\temp"]),
         (["1773392400\t\\\\server\\share\ts"], ["\\\\server\\share"]),
     ],

@@ -47,6 +47,23 @@ def test_a_file_fed_again_changes_no_table(cli, lake, first_lake):
     assert after.with_changes(ingest=before.ingest) == before
 
 
+def test_row_cut_short_is_replaced_when_its_file_is_fed_complete(cli, lake, tmp_path):
+    def feed_log(name, last_user_id):
+        time = get_time(3).isoformat()
+        (tmp_path / name).write_text(
+            f"ts,query,user_id\n{time},ink,1234\n{time},pen,{last_user_id}"
+        )
+        assert cli("label", tmp_path / name, "--lake", lake).code == 0
+        return [
+            [row["user_id"] for row in read_table(lake, table) if row["query"] == "pen"]
+            for table in ("events", "labels")
+        ]
+
+    assert feed_log("open.csv", "12") == [["12"], ["12"]]
+    assert feed_log("rotated.csv", "1299\n") == [["1299"], ["1299"]]
+    assert not Manifest.read(str(lake)).unterminated_rows
+
+
 def test_a_late_row_a_replaced_day_and_a_removed_day(cli, lake, first_rows, tmp_path):
     new_rows = [
         ("night owl", get_time(5, 20), "red shoes sale"),
