@@ -10,7 +10,7 @@ EXIT_TRANSIENT, EXIT_INPUT, EXIT_QUALITY = 1, 2, 3
 
 _SPARK_PACKAGES = ("py4j", "pyspark", "delta")
 _STORAGE_PACKAGES = ("obstore", "deltalake", "_internal")
-# How Arrow's, Rust's and Java's S3 clients report a server error or a network failure.
+# How Arrow's, Rust's and Java's storage clients report a server error or a network failure.
 _STORAGE_OUTAGE = re.compile(
     r"AWS Error (SERVICE_UNAVAILABLE|SLOW_DOWN|INTERNAL_FAILURE|NETWORK_CONNECTION|REQUEST_TIMEOUT)"
     r"|HTTP status 5\d\d|[Ss]tatus [Cc]ode: 5\d\d|error sending request"

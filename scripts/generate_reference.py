@@ -24,7 +24,7 @@ COMMANDS_INTRODUCTION = """
 | 3 | A quality gate failed. |
 
 Results go to standard output, and progress to standard error. Commands that work on a lake take
-`--lake DIR` (a directory or an `s3://` URI), and the [settings](settings.md) options
+`--lake DIR` (a directory or an object store URI), and the [settings](settings.md) options
 `--config FILE` and `--set KEY=VALUE`.
 """
 SETTINGS_INTRODUCTION = """

@@ -2,16 +2,16 @@
 
 import os
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from safro.errors import SettingsError
 
 DELTA_PACKAGE = "io.delta:delta-spark_4.3_2.13:4.5.0"
-S3_PACKAGE = "org.apache.hadoop:hadoop-aws:3.5.0"
 OFFLINE_ADVICE = (
-    f"SaFRO needs {DELTA_PACKAGE} (and {S3_PACKAGE} for S3). Either name a mirror in "
-    'spark.conf."spark.jars.repositories", or set spark.jars to a directory that holds the JARs, '
-    "such as a copy of ~/.cache/safro/ivy/*/jars from a machine that has run SaFRO."
+    f"SaFRO needs {DELTA_PACKAGE} (and Hadoop's connector for an object store). Either name a "
+    'mirror in spark.conf."spark.jars.repositories", or set spark.jars to a directory that holds '
+    "the JARs, such as a copy of ~/.cache/safro/ivy/*/jars from a machine that has run SaFRO."
 )
 _DELTA_CLASS = "io/delta/sql/DeltaSparkSessionExtension.class"
 _SHIPPED_WITH_SPARK = (
@@ -20,6 +20,9 @@ _SHIPPED_WITH_SPARK = (
     "org.apache.parquet:parquet-hadoop",
     "org.apache.logging.log4j:*",
     "com.fasterxml.jackson.core:*",
+    "org.apache.httpcomponents:*",
+    "commons-codec:*",
+    "commons-logging:*",
     "org.slf4j:*",
     "org.roaringbitmap:*",
 )
@@ -31,10 +34,10 @@ def get_cache_directory() -> Path:
 
 
 class JarCache:
-    """The Ivy cache of Delta's JARs, and of Hadoop's S3 JARs if `with_s3`."""
+    """The Ivy cache of Delta's JARs, and of `connector_packages`."""
 
-    def __init__(self, with_s3: bool) -> None:
-        self._packages = [DELTA_PACKAGE, S3_PACKAGE] if with_s3 else [DELTA_PACKAGE]
+    def __init__(self, connector_packages: Sequence[str] = ()) -> None:
+        self._packages = [DELTA_PACKAGE, *connector_packages]
         name = "+".join(package.split(":", 1)[1].replace(":", "-") for package in self._packages)
         self._directory = get_cache_directory() / "ivy" / name
         self._complete_marker = self._directory / "fetched"

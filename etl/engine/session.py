@@ -11,14 +11,13 @@ from typing import IO
 import pyspark
 from pyspark.sql import SparkSession
 
-from etl.engine import jars
+from etl.engine import connectors, jars
 from etl.engine.java import JavaRuntime, inspect_java
 from etl.engine.progress import watch_tasks
 from etl.engine.scratch import create_scratch_directory
 from etl.settings import SparkSettings
 from safro.digest import digest_values
 from safro.errors import DownloadError, SettingsError, TransientError
-from safro.lake import s3, storage
 
 _JAVA_OPTIONS = (
     # With the JVM's usual thresholds, compiling Spark's code takes longer than running it.
@@ -48,14 +47,13 @@ def start_spark(settings: SparkSettings, locations: list[str]) -> SparkSession:
         return active
     if settings.master and settings.master.startswith("sc://"):
         return _connect_to_server(settings.master, settings)
-    uses_s3 = any(map(storage.is_remote, locations))
-    conf = _CONF | (_create_s3_conf() if uses_s3 else {})
+    conf = _CONF | connectors.create_spark_conf(locations)
     if settings.log_file:
         conf["spark.log.level"] = "WARN"
     if "PYSPARK_GATEWAY_PORT" in os.environ:  # spark-submit chose the master and the JARs
         return _create_session(conf, settings)
 
-    java, jar_cache = inspect_java(), jars.JarCache(uses_s3)
+    java, jar_cache = inspect_java(), jars.JarCache(connectors.list_packages(locations))
     jar_files = jars.list_user_jars(settings.jars) if settings.jars else jar_cache.list_jars()
     conf["spark.master"] = settings.master or f"local[{java.task_slot_count}]"
     is_local = re.fullmatch(r"local(\[.*\])?", conf["spark.master"]) is not None
@@ -75,11 +73,6 @@ def start_spark(settings: SparkSettings, locations: list[str]) -> SparkSession:
     if not jar_files:
         jar_cache.mark_complete()
     return spark
-
-
-def to_spark_path(location: str) -> str:
-    """Return the Hadoop URI of a resolved location."""
-    return f"s3a{location[2:]}" if storage.is_remote(location) else f"file:{location}"
 
 
 def _create_session(conf: dict[str, str], settings: SparkSettings) -> SparkSession:
@@ -143,24 +136,6 @@ def _create_local_conf(java: JavaRuntime) -> dict[str, str]:
         "spark.python.daemon.module": "etl.engine.worker_daemon",
         "spark.sql.shuffle.partitions": str(4 * java.task_slot_count),
     }
-
-
-def _create_s3_conf() -> dict[str, str]:
-    """S3A's own credential chain skips profiles and web identity, so the SDK's replaces it.
-
-    That resolves the same identity as botocore, and keeps the secret out of Spark's properties.
-    """
-    identity = s3.resolve_identity()
-    conf = {
-        "spark.hadoop.fs.s3a.aws.credentials.provider": (
-            "software.amazon.awssdk.auth.credentials.DefaultCredentialsProvider"
-        ),
-        "spark.hadoop.fs.s3a.endpoint.region": identity.region,
-    }
-    if identity.endpoint:
-        conf["spark.hadoop.fs.s3a.endpoint"] = identity.endpoint
-        conf["spark.hadoop.fs.s3a.path.style.access"] = "true"
-    return conf
 
 
 def _open_log(path: str | None) -> IO[bytes]:

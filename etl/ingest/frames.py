@@ -10,7 +10,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import to_arrow_type
 from pyspark.sql.types import DataType
 
-from etl.engine.session import to_spark_path
+from etl.engine.connectors import to_spark_path
 from etl.ingest.columns import ArrowColumn
 from etl.ingest.fields import FieldResolver
 from etl.ingest.files import parse_partition_values

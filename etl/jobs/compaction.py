@@ -29,7 +29,7 @@ def find_fragmented_days(snapshot: LakeSnapshot, table: Table, min_files: int) -
 
 def compact_days(spark: SparkSession, location: str, days: Iterable[date | None]) -> None:
     """Merge the small files of each of `days` in the table at `location`."""
-    from etl.engine.session import to_spark_path
+    from etl.engine.connectors import to_spark_path
 
     spark.conf.set("spark.databricks.delta.optimize.maxFileSize", str(_COMPACTED_FILE_BYTES))
     conditions = ["day IS NULL" if day is None else f"day = DATE '{day}'" for day in days]

@@ -1,4 +1,4 @@
-"""The lock of a lake on S3: a lease, renewed by conditional writes.
+"""The lock of a lake on an object store: a lease, renewed by conditional writes.
 
 A waiter takes over a lease that it has seen unchanged for `EXPIRY_S`, so no clocks are compared.
 The lease's content is its owner's id and a write counter.
@@ -13,26 +13,25 @@ from contextlib import suppress
 from typing import Any
 
 from obstore.exceptions import AlreadyExistsError, BaseError, PreconditionError
-from obstore.store import S3Store
 
 from safro.errors import LockError, TransientError
-from safro.lake import s3
+from safro.lake import storage
+from safro.lake.object_store import open_object_store
 
 RENEWAL_S = 5
 EXPIRY_S = 45
-_FILE_NAME = ".lock"
 _RELEASED = b"free"
 
 
 class Lease:
     def __init__(self, lake: str) -> None:
         self._lake = lake
+        self._location = storage.join_path(lake, ".lock")
         self._owner_id = uuid.uuid4().hex.encode()
         self._write_counter = itertools.count()
         self._version: Any = None  # of the last write that this process knows to be its own
         self._mutex = threading.Lock()
         self._released = threading.Event()
-        self._stores: dict[s3.S3Identity, S3Store] = {}
 
     def try_acquire(self, timeout_s: float) -> bool:
         deadline = time.monotonic() + timeout_s
@@ -73,8 +72,9 @@ class Lease:
         """Compare and swap. Return False if another process wrote after `expected_version`."""
         content = content or b"%b %d" % (self._owner_id, next(self._write_counter))
         while True:
+            store, key = open_object_store(self._location)  # credentials change in a long run
             try:
-                result = self._get_store().put(_FILE_NAME, content, mode=expected_version)
+                result = store.put(key, content, mode=expected_version)
             except AlreadyExistsError, PreconditionError:
                 # A write whose response was lost makes the next attempt fail its precondition.
                 expected_version, actual = self._read_lease()
@@ -89,20 +89,12 @@ class Lease:
 
     def _read_lease(self) -> tuple[Any, bytes]:
         """Return the `mode` that overwrites the current lease, and the lease's content."""
+        store, key = open_object_store(self._location)
         try:
-            lease = self._get_store().get(_FILE_NAME)
+            lease = store.get(key)
         except FileNotFoundError:
             return "create", _RELEASED
         return _get_version(lease.meta), bytes(lease.bytes())
-
-    def _get_store(self) -> S3Store:
-        identity = s3.resolve_identity()  # temporary credentials change during a long run
-        if identity not in self._stores:
-            options: Any = identity.to_object_store_options()
-            self._stores[identity] = S3Store.from_url(
-                self._lake, config=options, client_options={"allow_http": identity.allows_http}
-            )
-        return self._stores[identity]
 
 
 def _get_version(metadata: Mapping[str, Any]) -> dict[str, str]:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 def read_table(spark: SparkSession, lake: str, table: Table, version: int) -> DataFrame:
     """Return the rows of `version` of `table`, read by delta-spark."""
-    from etl.engine.session import to_spark_path
+    from etl.engine.connectors import to_spark_path
 
     location = storage.join_path(lake, table.name)
     reader = spark.read.format("delta").option("versionAsOf", find_equal_version(location, version))

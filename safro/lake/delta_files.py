@@ -18,7 +18,7 @@ from safro.lake import storage
 from safro.lake.layout import COMMIT_MARKER, DATA_FILE_NAME, DELTA_LOG
 
 # deltalake reports a failed request with the same class as a missing version.
-_REQUEST_FAILURE = re.compile(r"Generic S3 error|Error performing|error sending request")
+_REQUEST_FAILURE = re.compile(r"Generic \w+ error|Error performing|error sending request")
 
 
 class DataFile(NamedTuple):

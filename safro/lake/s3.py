@@ -27,10 +27,6 @@ class S3Identity(NamedTuple):
     def __repr__(self) -> str:
         return f"S3Identity(region={self.region!r}, endpoint={self.endpoint!r})"
 
-    @property
-    def allows_http(self) -> bool:
-        return (self.endpoint or "").startswith("http://")
-
     def to_object_store_options(self) -> dict[str, str]:
         """Return the options of Rust's `object_store`, which deltalake and obstore both use."""
         options = {
@@ -39,6 +35,7 @@ class S3Identity(NamedTuple):
             "aws_session_token": self.session_token,
             "aws_region": self.region,
             "aws_endpoint": self.endpoint,
+            "allow_http": str((self.endpoint or "").startswith("http://")).lower(),
         }
         return {name: value for name, value in options.items() if value}
 

@@ -17,26 +17,37 @@ if TYPE_CHECKING:
     from pyarrow.fs import FileInfo, FileSystem
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
+_SCHEME_ALIASES = {"s3a": "s3", "abfs": "abfss"}
+_REMOTE_LOCATION = re.compile(
+    r"((s3|gs)://[^/]+|abfss://[^/@]+@[^/.]+\.dfs\.core\.windows\.net)(/|$)"
+)
 
 
 def resolve_location(location: str | os.PathLike[str]) -> str:
-    """Return the canonical form: an absolute path, or an `s3://` URI with no trailing slash."""
+    """Return the canonical form: an absolute path, or a URI with no trailing slash."""
     text = os.fspath(location)
     if match := _SCHEME.match(text):
         scheme, text = match[1].lower(), text[match.end() :]
-        if scheme in ("s3", "s3a") and text.split("/")[0]:
-            return f"s3://{text.rstrip('/')}"
+        uri = f"{_SCHEME_ALIASES.get(scheme, scheme)}://{text.rstrip('/')}"
+        if _REMOTE_LOCATION.match(uri):
+            return uri
         if scheme != "file":
             raise InputError(
-                f"Cannot use {os.fspath(location)}: a location must be a local path or "
-                "s3://BUCKET/PREFIX. Mount any other store as a directory."
+                f"Cannot use {os.fspath(location)}: a location must be a local path, "
+                "s3://BUCKET/PREFIX, gs://BUCKET/PREFIX or "
+                "abfss://CONTAINER@ACCOUNT.dfs.core.windows.net/PREFIX."
             )
     return os.path.abspath(os.path.expanduser(text))
 
 
+def get_scheme(location: str) -> str:
+    """Return "s3", "gs", "abfss" or "file" for a resolved location."""
+    return match[1] if (match := _SCHEME.match(location)) else "file"
+
+
 def is_remote(location: str) -> bool:
-    """Return whether a resolved location is on S3."""
-    return location.startswith("s3://")
+    """Return whether a resolved location is on an object store."""
+    return get_scheme(location) != "file"
 
 
 def join_path(location: str, *names: str) -> str:
@@ -46,20 +57,25 @@ def join_path(location: str, *names: str) -> str:
 
 def open_filesystem(location: str) -> tuple[FileSystem, str]:
     """Return an Arrow file system, and the location's path within it."""
-    from pyarrow.fs import LocalFileSystem
+    from pyarrow.fs import LocalFileSystem, PyFileSystem
 
     location = resolve_location(location)
-    if is_remote(location):
-        return s3.create_filesystem(s3.resolve_identity()), location.removeprefix("s3://")
-    return LocalFileSystem(), location
+    if not is_remote(location):
+        return LocalFileSystem(), location
+    scheme, path = location.split("://", 1)
+    if scheme == "s3":
+        return s3.create_filesystem(s3.resolve_identity()), path
+    from safro.lake.object_store import ObjectStoreHandler
+
+    return PyFileSystem(ObjectStoreHandler(scheme)), path
 
 
 def get_delta_options(location: str) -> dict[str, str]:
-    """Return the `storage_options` with which deltalake reaches `location`."""
-    if not is_remote(location):
-        return {}
-    identity = s3.resolve_identity()
-    return identity.to_object_store_options() | {"allow_http": str(identity.allows_http).lower()}
+    """Return the options with which deltalake and obstore reach `location`.
+
+    Both find Azure's and Google's credentials themselves, but know no AWS profiles.
+    """
+    return s3.resolve_identity().to_object_store_options() if get_scheme(location) == "s3" else {}
 
 
 def path_exists(location: str) -> bool:

@@ -98,7 +98,7 @@ def validate_tables(
     audits: Sequence[TableAudit],
 ) -> QualityGate:
     """Return a gate with the results of each table's built-in and custom expectations."""
-    from etl.engine.session import to_spark_path
+    from etl.engine.connectors import to_spark_path
     from expectations.gate import QualityGate
     from expectations.suites import Suite, build_custom_expectations, build_table_suite
 

@@ -68,7 +68,7 @@ def wait_for_jvm_exit(marker):
 
 @pytest.mark.slow
 def test_jvm_replaces_a_damaged_class_archive(spark, tmp_path, monkeypatch):
-    settings = SparkSettings(jars=jars.JarCache(with_s3=False).list_jars())
+    settings = SparkSettings(jars=jars.JarCache().list_jars())
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     assert run_spark_job(settings).stdout == "3\n"
     wait_for_jvm_exit(tmp_path)

@@ -104,7 +104,9 @@ def test_a_lock_timeout_exits_1(tmp_path, monkeypatch):
     assert classify_failure(raised.value).exit_code == 1
 
 
-@pytest.mark.parametrize("uri", ["gs://b/lake", "hdfs://host/lake", "https://host/a.csv", "s3://"])
+@pytest.mark.parametrize(
+    "uri", ["abfss://b/lake", "hdfs://host/lake", "https://host/a.csv", "s3://"]
+)
 def test_resolve_location_refuses_an_unusable_uri(uri):
     with pytest.raises(InputError):
         storage.resolve_location(uri)

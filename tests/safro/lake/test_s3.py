@@ -5,26 +5,11 @@ import sys
 import pytest
 
 from etl.tables import lease
-from safro.errors import LockError
 from safro.lake import storage
 from tests.support.s3_server import ACCESS_KEY, SECRET_KEY
 from tests.support.small_lake import publish_user, read_users
 
 pytestmark = pytest.mark.slow
-
-
-def test_lease_excludes_second_writer_until_expiry(bucket, monkeypatch):
-    monkeypatch.setattr(lease, "RENEWAL_S", 3600)
-    monkeypatch.setattr(lease, "EXPIRY_S", 2)
-    stalled, second, third = (lease.Lease(f"{bucket}/contested") for _ in range(3))
-    assert stalled.try_acquire(0)
-    assert not second.try_acquire(0)
-    assert second.try_acquire(10)
-    with pytest.raises(LockError):
-        stalled.confirm_ownership()
-    second.release()
-    assert third.try_acquire(0)
-    third.release()
 
 
 def test_lease_is_acquired_after_lost_response(bucket, fault_proxy):
