@@ -5,9 +5,13 @@ from collections.abc import Collection, Iterable, Sequence
 from datetime import date
 from statistics import median
 
+import great_expectations.expectations as gxe
+import pyarrow as pa
+from great_expectations import ExpectationSuite
+
 from etl.jobs.metrics.daily_metrics import DailyMetric
 from expectations.settings import QualitySettings
-from expectations.suites import Range, Suite, build_range_suite
+from expectations.suites import Expectations, build_suite
 
 # The metrics that a change of the served model can move.
 BEHAVIOUR_METRICS = ("reformulation_rate", "retention_rate")
@@ -23,12 +27,18 @@ def build_drift_suite(
     newest_is_thin: bool,
     settings: QualitySettings,
     model_change_days: Collection[date] = (),
-) -> Suite:
-    """Return the suite that checks each metric's newest value; for retention, an earlier day's.
+) -> tuple[ExpectationSuite, pa.Table]:
+    """Return the drift suite, and one row of each metric's newest value.
 
-    The history of BEHAVIOUR_METRICS restarts after each of `model_change_days`.
+    For retention that is an earlier day's. The history of BEHAVIOUR_METRICS restarts after each
+    of `model_change_days`.
     """
-    ranges = {"is_not_thin": Range(float(newest_is_thin), 0, 0)}
+    row: dict[str, float] = {"is_thin": newest_is_thin}
+    expectations: Expectations = {
+        "is_not_thin": gxe.ExpectColumnValuesToBeInSet(
+            column="is_thin", value_set=[False], description="The newest day must not be thin."
+        )
+    }
     series = defaultdict(list)
     for metric in sorted(metrics):
         series[metric.name].append(metric)
@@ -38,8 +48,14 @@ def build_drift_suite(
             history = [metric for metric in history if metric.day > max(changes, default=date.min)]
         if len(history) >= settings.min_history_days:
             low, high = compute_usual_range(history, newest, settings)
-            ranges[f"{name}_is_usual"] = Range(newest.value, low, high)
-    return build_range_suite("newest_day", ranges)
+            row[name] = newest.value
+            expectations[f"{name}_is_usual"] = gxe.ExpectColumnMaxToBeBetween(
+                column=name,
+                min_value=low,
+                max_value=high,
+                description=f"The value of {newest.day} must be from {low:,.6g} to {high:,.6g}.",
+            )
+    return build_suite("newest_day", expectations), pa.Table.from_pylist([row])
 
 
 def compute_usual_range(

@@ -8,7 +8,7 @@ from safro.lake import storage
 
 
 class ExpectationResult(BaseModel):
-    """The result of one expectation. It holds numbers only, never a value of a row."""
+    """The result of one expectation. It holds no text of any row."""
 
     model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
 
@@ -20,13 +20,25 @@ class ExpectationResult(BaseModel):
     min_value: float | None = Field(alias="least")
     max_value: float | None = Field(alias="most")
     error: str | None = None  # the error class, if the expectation could not be evaluated
+    columns: tuple[str, ...] = ()
+    row_count: int | None = None  # if set, `observed` is how many of these rows are unexpected
+    observed_text: str | None = None  # a day, or column types
+    is_critical: bool = True  # otherwise a failure is only reported
 
     def __str__(self) -> str:
-        text = f"{self.table}.{self.name} ({self.type})"
+        subject = " on ".join(filter(None, [self.type, ", ".join(self.columns)]))
+        return f"{self.table}.{self.name} ({subject}): {self.describe_outcome()}"
+
+    def describe_outcome(self) -> str:
+        """Return what was observed and, for a number, the expected range."""
         if self.error:
-            return f"{text}: could not be evaluated, {self.error}"
-        if self.observed is not None:
-            text += f": observed {self.observed:,.9g}"
+            return f"could not be evaluated, {self.error}"
+        if self.row_count is not None and self.observed is not None:
+            return f"unexpected in {self.observed:,.0f} of {self.row_count:,} rows"
+        if self.observed is None:
+            text = f"observed {self.observed_text or 'no number'}"
+        else:
+            text = f"observed {self.observed:,.9g}"
         low, high = self.min_value, self.max_value
         if low is not None and high is not None:
             return f"{text}, expected {low:,.9g}" + ("" if low == high else f" to {high:,.9g}")
@@ -40,7 +52,7 @@ class ValidationRecord(BaseModel):
 
     at: datetime
     through: date | None
-    success: bool
+    success: bool  # whether every critical expectation passed
     results: list[ExpectationResult]
 
 

@@ -1,5 +1,6 @@
 """The [quality] section."""
 
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -7,23 +8,51 @@ from pydantic import Field, model_validator
 from etl.schemas import TABLES
 from safro.settings import SettingsSection
 
+TableName = Literal[
+    "events",
+    "feedback",
+    "activity",
+    "rejects",
+    "searches",
+    "user_days",
+    "labels",
+    "history",
+    "examples",
+]
+
+
+def list_columns(kwargs: Mapping[str, Any]) -> list[str]:
+    """Return the columns that an expectation's `kwargs` name, including those of a condition."""
+
+    def iter_names(node: Any) -> Iterator[Any]:
+        for key, value in node.items() if isinstance(node, Mapping) else ():
+            if key in ("column", "column_A", "column_B", "other_column"):
+                yield value.get("name") if isinstance(value, Mapping) else value
+            elif key == "column_list" and isinstance(value, list):
+                yield from value
+            elif key == "row_condition":
+                yield from iter_names(value)
+            elif key == "conditions" and isinstance(value, list):
+                for condition in value:
+                    yield from iter_names(condition)
+
+    return sorted(set(map(str, iter_names(kwargs))))
+
 
 class CustomExpectation(SettingsSection):
     """A Great Expectations expectation that the user adds to a table's suite."""
 
-    table: Literal[
-        "events", "feedback", "activity", "rejects", "searches", "user_days", "labels", "examples"
-    ]
+    table: TableName
     type: str
     kwargs: dict[str, Any] = {}
+    name: str | None = None
+    description: str | None = None
+    severity: Literal["critical", "warning", "info"] = "critical"
 
     @model_validator(mode="after")
     def _check_columns(self) -> Self:
         columns = TABLES[self.table].columns
-        named = [self.kwargs[k] for k in ("column", "column_A", "column_B") if k in self.kwargs]
-        if isinstance(column_list := self.kwargs.get("column_list"), list):
-            named += column_list
-        for name in map(str, named):
+        for name in list_columns(self.kwargs):
             if name.partition(".")[0].lower() not in columns:
                 raise ValueError(
                     f"{self.type} names the column {name!r}, but the columns of {self.table} are "
@@ -35,6 +64,16 @@ class CustomExpectation(SettingsSection):
 class QualitySettings(SettingsSection):
     expectations: tuple[CustomExpectation, ...] = Field(
         (), description="Custom expectations, each with `table`, `type` and `kwargs`."
+    )
+    suites: dict[TableName, tuple[CustomExpectation, ...]] = Field(
+        {}, description="By table, the path of a Great Expectations suite in JSON; `[]` removes it."
+    )
+    window_days: int = Field(
+        7,
+        ge=1,
+        le=36_500,
+        description="Custom expectations see this many days up to the newest labelled one, and "
+        "every later day.",
     )
     history_days: int = Field(
         28, ge=3, le=365, description="Days that the drift check compares the newest day with."

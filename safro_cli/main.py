@@ -11,7 +11,7 @@ from safro_cli.failures import classify_failure
 
 # Each is the click command of that name in safro_cli/commands/<name>.py.
 COMMANDS = (
-    *("demo", "simulate", "run", "label", "check", "train", "report", "status", "export"),
+    *("demo", "simulate", "run", "label", "check", "suite", "train", "report", "status", "export"),
     *(
         "study",
         "compare",

@@ -1,6 +1,7 @@
 """Resolving settings: the defaults, then those that the lake stores, the file, and `--set`."""
 
 import difflib
+import os
 import tomllib
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -18,6 +19,7 @@ from etl.settings import (
     TimeZone,
 )
 from expectations.settings import QualitySettings
+from expectations.suite_files import inline_suite_files
 from safro.errors import SettingsError
 from safro.fusion_settings import MAX_OBJECTIVES, MIN_OBJECTIVES, FusionSettings
 from safro.lake import storage
@@ -112,8 +114,10 @@ def _resolve_fusion(manifest: Manifest | None, overrides: SettingsDict) -> Setti
 def read_overrides(config: str | None, assignments: Sequence[str]) -> SettingsDict:
     """Return only the settings that the user wrote, not yet validated."""
     overrides = _read_file(config) if config else {}
+    inline_suite_files(overrides, os.path.dirname(config or ""))
     for assignment in assignments:
         overrides = merge_settings(overrides, _parse_assignment(assignment))
+    inline_suite_files(overrides)
     return overrides
 
 

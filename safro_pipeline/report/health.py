@@ -15,7 +15,6 @@ from safro_pipeline.report.blocks import (
     ReportBlock,
     ReportSection,
     ReportTable,
-    format_number,
 )
 
 if TYPE_CHECKING:
@@ -70,19 +69,21 @@ def _summarize_validation(records: Mapping[str, ValidationRecord], manifest: Man
         return Finding("bad", f"The data failed a quality gate: {', '.join(failed_stages)}.")
     if "check" not in records or records["check"].through != manifest.through:
         return Finding("unsure", "`safro check` has not yet tested the newest day for drift.")
+    if not all(result.success for record in records.values() for result in record.results):
+        return Finding("unsure", "The data failed a check whose severity is not critical.")
     return Finding("good", "The data passed every quality check.")
 
 
 def _build_failure_table(records: Mapping[str, ValidationRecord]) -> ReportTable:
-    rows = []
-    for stage, record in records.items():
-        for result in (result for result in record.results if not result.success):
-            values = (result.observed, result.min_value, result.max_value)
-            rows.append(
-                [stage, result.table, result.name, *(format_number(v, ",.6g") for v in values)]
-            )
-    header = ["Gate", "Table", "Check", "Observed", "Minimum", "Maximum"]
-    return ReportTable("Failed checks", header, rows, True)
+    rows = [
+        [stage, result.table, result.name, ", ".join(result.columns), result.describe_outcome()]
+        for stage, record in records.items()
+        for result in record.results
+        if not result.success
+    ]
+    return ReportTable(
+        "Failed checks", ["Gate", "Table", "Check", "Columns", "Outcome"], rows, True
+    )
 
 
 def _build_daily_chart(days: dict[date, DayStats], field: str) -> Chart:

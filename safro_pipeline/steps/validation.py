@@ -1,51 +1,27 @@
-"""Validating tables with Great Expectations, and storing the results in the lake."""
+"""Validating staged files with Great Expectations, and storing the results in the lake."""
 
 import importlib
 import threading
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
-from datetime import UTC, date, datetime
-from functools import partial
+from datetime import UTC, date, datetime, timedelta
 from typing import TYPE_CHECKING
 
-from etl.engine.exchange import reduce_by_key
-from etl.engine.tasks import Stage, plan_tasks
 from etl.labels.calendar import Calendar
-from etl.schemas import Table
-from etl.tables.data_files import COMPRESSION_RATIO, read_data_files
-from etl.tables.lake import Lake
-from etl.tables.snapshot import LakeUpdate
+from etl.tables.snapshot import LakeUpdate, TableChange, exclude_files
 from expectations.results import ValidationRecord, write_validation
-from expectations.rules import LabelPeriod, count_violations
 from safro.lake.delta_files import DataFile
+from safro.lake.example_shards import get_shard_day
 from safro.lake.manifest import Manifest
 from safro_pipeline.context import StepContext
 from safro_pipeline.settings import Settings
 
 if TYPE_CHECKING:
-    from pyspark.sql import SparkSession
+    from pyspark.sql import DataFrame
 
+    from expectations.custom import Window
     from expectations.gate import QualityGate
+    from expectations.suites import ExpectedTotals
 
-
-@dataclass(frozen=True)
-class TableAudit:
-    """What tasks counted in some data files of one table, which may be uncommitted."""
-
-    table: Table
-    counts: Counter[str]  # the sum of `count_violations` over the files
-    locations: Sequence[str]  # of the files, which custom expectations read
-    expected_row_count: int | None  # as another stage counted it; None: any number but 0
-    first_day: date = date.min  # for `labels`, the files cover every day from this one
-
-
-def get_label_period(manifest: Manifest, settings: Settings) -> LabelPeriod:
-    """Return `through` and the days with known retention, as the manifest implies them."""
-    through = manifest.through or date.min
-    user_counts = {day: stats.users for day, stats in manifest.days.items()}
-    calendar = Calendar(user_counts, through, settings.labels)
-    return LabelPeriod(through, tuple(filter(calendar.has_known_retention, manifest.days)))
+_CUSTOM_STAGES = ("label", "examples")  # a user's expectation must not block a deletion
 
 
 def preload_validation() -> None:
@@ -57,78 +33,95 @@ def preload_validation() -> None:
 
 def require_valid_update(context: StepContext, stage: str, update: LakeUpdate) -> None:
     """Validate the staged files, store the results under `stage`, and raise QualityError if bad."""
+    from expectations.custom import build_custom_expectations, run_custom_expectations
+    from expectations.gate import QualityGate
     from expectations.suites import build_accounting_suite
+    from expectations.tables import TableFiles, validate_files
 
-    spark, lake, manifest = context.open_spark(), context.lake, update.manifest
-    period = get_label_period(manifest, context.settings)
-
-    def count_file(item: tuple[Table, DataFile]) -> tuple[str, Counter[str]]:
-        table, file = item
-        return table.name, count_violations(table, read_data_files(table, [file]), period)
-
-    changes = [change for change in update.changes if change.added or change.expected_row_count]
-    items = [(change.table, file) for change in changes for file in change.added]
-    tasks = plan_tasks(spark, items, [COMPRESSION_RATIO * file.size for _, file in items])
-    counts = reduce_by_key(
-        Stage.from_items(spark, tasks).flat_map(partial(map, count_file)),
-        lambda _, parts: sum(parts, Counter[str]()),
-    )
-    audits = [
-        TableAudit(
+    gate, manifest, settings = QualityGate(), update.manifest, context.settings
+    custom = build_custom_expectations(settings.quality) if stage in _CUSTOM_STAGES else {}
+    inputs = [
+        TableFiles(
             change.table,
-            counts.get(change.table.name, Counter()),
-            [file.location for file in change.added],
-            change.expected_row_count,
-            change.first_day,
+            change.added,
+            get_expected_totals(manifest, settings, change.expected_row_count, change.first_day),
         )
-        for change in changes
+        for change in update.changes
+        if change.added or change.expected_row_count
     ]
-    gate = validate_tables(spark, lake, manifest, context.settings, audits)
+    validate_files(gate, context.open_spark(), inputs)
     if update.row_sums:
-        gate.run_suite(build_accounting_suite(update.row_sums))
-    store_results(gate, lake, stage, manifest)
+        gate.run_suite(*build_accounting_suite(update.row_sums))
+    window = find_window(manifest, settings)
+    for change in update.changes:
+        if expectations := custom.get(change.table.name):
+            rows = _read_changed_table(context, change, window.first_day)
+            has_earlier_rows = any(get_file_day(file) < window.first_day for file in change.added)
+            run_custom_expectations(
+                gate, change.table, expectations, rows, window, has_earlier_rows
+            )
+    store_results(gate, context, stage, manifest)
     gate.require_success("Nothing was published.")
 
 
-def validate_tables(
-    spark: SparkSession,
-    lake: Lake,
-    manifest: Manifest,
-    settings: Settings,
-    audits: Sequence[TableAudit],
-) -> QualityGate:
-    """Return a gate with the results of each table's built-in and custom expectations."""
-    from etl.engine.connectors import to_spark_path
-    from expectations.gate import QualityGate
-    from expectations.suites import Suite, build_custom_expectations, build_table_suite
+def get_expected_totals(
+    manifest: Manifest, settings: Settings, row_count: int | None, first_day: date = date.min
+) -> ExpectedTotals:
+    """Return what `manifest` implies for the rows from `first_day` on."""
+    from expectations.suites import ExpectedTotals
 
-    gate = QualityGate()
-    for audit in audits:
-        table = audit.table
-        # Every search but the last of a user's day has a gap.
-        min_gap_count = sum(
-            stats.searches - stats.users
-            for day, stats in manifest.days.items()
-            if day >= audit.first_day
-        )
-        gate.run_suite(
-            build_table_suite(table, audit.counts, audit.expected_row_count, min_gap_count)
-        )
-        custom = build_custom_expectations(table, settings.quality.expectations)
-        if custom and audit.locations:
-            reader = spark.read.schema(table.ddl)
-            reader = reader.option("basePath", to_spark_path(lake.get_path(table.name)))
-            rows = reader.parquet(*map(to_spark_path, audit.locations))
-            gate.run_suite(Suite(f"{table.name}_custom", table.name, rows, custom))
-    return gate
+    days = {day: stats for day, stats in manifest.days.items() if day >= first_day}
+    calendar = _build_calendar(manifest, settings)
+    # Every search but the last of a user's day has a gap.
+    gap_count = sum(stats.searches - stats.users for stats in days.values())
+    return ExpectedTotals(
+        row_count,
+        manifest.through or date.min,
+        tuple(day for day in days if not calendar.has_known_retention(day)),
+        gap_count / max(1, sum(stats.searches for stats in days.values())),
+    )
 
 
-def store_results(gate: QualityGate, lake: Lake, stage: str, manifest: Manifest) -> None:
+def find_window(manifest: Manifest, settings: Settings) -> Window:
+    """Return the window of custom expectations; see `quality.window_days`."""
+    from expectations.custom import Window
+
+    calendar = _build_calendar(manifest, settings)
+    labelled_day = max(filter(calendar.has_known_retention, manifest.days), default=None)
+    last_day = labelled_day or manifest.through or date.max
+    return Window(last_day - timedelta(days=settings.quality.window_days - 1), bool(labelled_day))
+
+
+def get_file_day(file: DataFile) -> date:
+    """Return the day of all rows of `file`, or else `date.max`, which every range includes."""
+    return file.partition.get("day") or get_shard_day(file.partition.get("shard", 0)) or date.max
+
+
+def store_results(gate: QualityGate, context: StepContext, stage: str, manifest: Manifest) -> None:
     """Write the gate's results to quality/<stage>.json."""
     record = ValidationRecord(
         at=datetime.now(UTC).replace(microsecond=0),
         through=manifest.through,
-        success=all(result.success for result in gate.results),
+        success=not gate.list_failures(),
         results=gate.results,
     )
-    write_validation(lake.location, stage, record)
+    write_validation(context.lake.location, stage, record)
+
+
+def _build_calendar(manifest: Manifest, settings: Settings) -> Calendar:
+    user_counts = {day: stats.users for day, stats in manifest.days.items()}
+    return Calendar(user_counts, manifest.through or date.min, settings.labels)
+
+
+def _read_changed_table(context: StepContext, change: TableChange, first_day: date) -> DataFrame:
+    """Return the staged rows, and the published ones from `first_day` on that will remain."""
+    from etl.engine.connectors import to_spark_path
+
+    spark, table = context.open_spark(), change.table
+    remaining = exclude_files(context.transaction.snapshot.list_files(table), change.removed)
+    files = [*change.added, *(file for file in remaining if get_file_day(file) >= first_day)]
+    if not files:
+        return spark.createDataFrame([], table.ddl)
+    base_path = to_spark_path(context.lake.get_path(table.name))
+    reader = spark.read.schema(table.ddl).option("basePath", base_path)
+    return reader.parquet(*(to_spark_path(file.location) for file in files)).select(*table.columns)

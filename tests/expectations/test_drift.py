@@ -19,7 +19,7 @@ USUAL = DayStats(
 
 def find_drifted(metrics, is_thin=False, model_change_days=()):
     gate = QualityGate()
-    gate.run_suite(build_drift_suite(metrics, is_thin, QualitySettings(), model_change_days))
+    gate.run_suite(*build_drift_suite(metrics, is_thin, QualitySettings(), model_change_days))
     return {result.name.removesuffix("_is_usual") for result in gate.results if not result.success}
 
 

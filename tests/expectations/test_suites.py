@@ -1,185 +1,155 @@
-"""Every expectation passes on valid rows, and fails on rows that violate it."""
+"""Every built-in expectation passes on valid rows, and fails on rows that violate it."""
 
 import math
-from collections import Counter
+from dataclasses import replace
 
-import pyarrow as pa
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from etl.schemas import ALL_TABLES, LABELS
-from etl.tables.data_files import DataFileWriter
-from etl.tables.lake import Lake
+from etl.schemas import ALL_TABLES, EVENTS, EXAMPLES, HISTORY, LABELS, USER_DAYS
+from expectations.batches import BatchValidator
 from expectations.gate import QualityGate
-from expectations.results import read_validation
-from expectations.rules import LabelPeriod, count_duplicate_keys, count_violations, get_rules
-from expectations.suites import build_accounting_suite, build_table_suite
-from safro.errors import QualityError, SettingsError
-from safro.lake.manifest import Manifest
-from safro_pipeline.settings import validate_settings
-from safro_pipeline.steps.validation import TableAudit, store_results, validate_tables
+from expectations.suites import ExpectedTotals, build_accounting_suite, build_table_suite
+from safro.history import HISTORY_FEATURES
+from tests.expectations.rows import edit_valid_row
 from tests.support.logs import get_day, get_time
-from tests.support.tables import build_rows
 
-VALID_ROW = {
-    **dict.fromkeys(["user_id", "search_id", "item_id", "source", "reason", "content"], "x"),
-    **dict.fromkeys(["reformulated", "quick_switch", "final", "automated"], False),
-    **dict.fromkeys(["active_days_7", "active_days_28", "searches_7", "searches_28"], 1.0),
-    **dict.fromkeys(["idle_days", "follow_up_rate", "mean_log_gap", "log_gap_sum"], 0.0),
-    "query": "secret",
-    "ts": get_time(0),
-    "last_ts": get_time(0),
-    "day": get_day(0),
-    "digest": "b2:" + "0" * 32,
-    "searches": 1,
-    "follow_ups": 0,
-    "gap_s": 1.0,
-    "baseline_s": 1.0,
-    "baseline_source": "user",
-    "retained": True,
-    "satisfaction": 0.5,
-    "propensity": 0.5,
-    "split": "test",
-    "row_hash": 0,
-}
-VALID_BY_TABLE = {
-    "events": {"item_ids": ["a"], "positions": [1], "scores": {"click": [0.5]}},
-    "examples": {"context": "{}", "item_ids": '["a"]', "candidates": 1, "positions": bytes(4)}
-    | dict.fromkeys(["scores", "feedback", "weights", "history"], bytes(8)),
-}
+EXPECTED = ExpectedTotals(1, get_day(5), unlabelled_days=(get_day(5),), min_gap_share=1)
 VIOLATING_ROWS = {
-    "day_matches_ts": {"ts": get_time(2)},
-    "day_is_complete": {"day": get_day(9)},
+    "day_matches_ts": {"ts": get_time(2), "last_ts": get_time(2)},
+    "day_is_complete": {"day": get_day(6), "ts": get_time(6), "last_ts": get_time(6)},
     "one_position_per_candidate": {"positions": [1, 2]},
-    "one_score_per_candidate": {"scores": {"click": []}},
+    "one_score_per_candidate": {"scores": {"click": [0.5], "order": []}},
     "one_feedback_value_per_candidate": {"feedback": {"click": [1.0, 0.0]}},
     "search_ends_after_it_starts": {"last_ts": get_time(-1)},
+    "follow_ups_are_not_negative": {"follow_ups": -1},
     "follow_ups_are_fewer_than_searches": {"follow_ups": 1},
     "log_gap_sum_is_finite": {"log_gap_sum": math.inf},
     "own_baseline_is_finite": {"own_baseline_s": math.nan},
     "gap_is_finite": {"gap_s": -1.0},
     "baseline_is_positive": {"baseline_s": 0.0},
     "baseline_source_is_known": {"baseline_source": "guess"},
-    "flags_are_present": {"final": None},
-    "reformulated_is_no_quick_switch": {"reformulated": True, "quick_switch": True},
+    "reformulated_is_no_quick_switch": {
+        "reformulated": True,
+        "quick_switch": True,
+        "satisfaction": 0.0,
+    },
     "satisfaction_is_between_0_and_1": {"satisfaction": math.nan},
     "reformulated_means_0": {"reformulated": True},
-    "satisfaction_is_null_with_retained": {"satisfaction": None},
-    "retained_is_known_on_whole_days_only": {"retained": None, "satisfaction": None},
-    "active_days_fit_the_window": {"active_days_28": 29.0},
-    "searches_fill_active_days": {"searches_7": 0.0},
+    "satisfaction_is_known_with_retained": {"satisfaction": None},
+    "satisfaction_is_null_with_retained": {"retained": None, "day": get_day(5), "ts": get_time(5)},
+    "retained_is_known_on_labelled_days": {"retained": None, "satisfaction": None},
+    "retained_is_null_on_unlabelled_days": {"day": get_day(5), "ts": get_time(5)},
+    "searches_within_a_day_have_gaps": {"gap_s": None},
+    "active_days_7_fit_the_window": {"active_days_7": -1.0},
+    "active_days_28_fit_the_window": {"active_days_28": 29.0, "searches_28": 29.0},
+    "idle_days_fit_the_window": {"idle_days": 28.0},
+    "active_days_grow_with_the_window": {"active_days_7": 2.0, "searches_7": 2.0},
+    "searches_7_fill_active_days": {"searches_7": 0.0},
+    "searches_28_fill_active_days": {"searches_28": 0.0},
     "follow_up_rate_is_between_0_and_1": {"follow_up_rate": 2.0},
     "mean_log_gap_is_finite": {"mean_log_gap": math.nan},
-    "label_is_known": {"satisfaction": None},
     "propensity_is_a_probability": {"propensity": 0.0},
+    "candidates_are_not_empty": {"candidates": 0, "positions": b"", "scores": b"", "feedback": b""},
     "arrays_fit_the_candidates": {"candidates": 2},
     "split_is_known": {"split": "all"},
     "digest_is_keyed": {"digest": "user"},
 }
-PERIOD = LabelPeriod(get_day(5), retention_days=(get_day(0),))
 
 
-def edit_valid_row(table, *edits):
-    valid = VALID_ROW | VALID_BY_TABLE.get(table.name, {})
-    return build_rows(table, [valid | edit for edit in edits])
-
-
-def find_failures(suite):
+def run_validator(validator, batches, column_types):
     gate = QualityGate()
-    gate.run_suite(suite)
-    return {result.name for result in gate.results if not result.success}
+    metrics = [validator.compute_metrics(rows) for rows in batches]
+    gate.add_results("suite", "table", validator.evaluate_metrics(metrics, column_types))
+    return gate.results
 
 
-def find_table_failures(table, rows, expected_row_count=1):
-    counts = count_violations(table, rows, PERIOD)
-    return find_failures(build_table_suite(table, counts, expected_row_count, min_gap_count=1))
+def find_failures(table, *edits, expected=EXPECTED):
+    validator = BatchValidator(build_table_suite(table, expected))
+    results = run_validator(validator, [edit_valid_row(table, *edits)], table.columns)
+    return {result.name for result in results if not result.success}
 
 
-def validate_labels(spark, directory, *expectations):
-    rows = edit_valid_row(LABELS, {})
-    locations = [file.location for file in DataFileWriter(str(directory)).write_rows(LABELS, rows)]
-    custom = [{"table": "labels", "type": name, "kwargs": kwargs} for name, kwargs in expectations]
-    settings = validate_settings({"quality": {"expectations": custom}})
-    audit = TableAudit(LABELS, count_violations(LABELS, rows, PERIOD), locations, 1)
-    gate = validate_tables(spark, Lake(directory), Manifest(), settings, [audit])
-    store_results(gate, Lake(directory), "label", Manifest())
-    gate.require_success("Nothing was published.")
+def get_violating_row(name):
+    if name.endswith("_is_present"):
+        return {name.removesuffix("_is_present"): None}
+    if name.endswith("_is_not_empty"):
+        return {name.removesuffix("_is_not_empty"): ""}
+    return VIOLATING_ROWS[name]
 
 
 @pytest.mark.parametrize("table", ALL_TABLES, ids=lambda table: table.name)
-def test_each_row_rule_fails_on_its_violation_only(table):
-    rules = get_rules(table, PERIOD)
-    edits = [VIOLATING_ROWS.get(name, {name.removesuffix("_is_present"): None}) for name in rules]
-    assert not find_table_failures(table, edit_valid_row(table, {}))
-    for name, edit in zip(rules, edits, strict=True):
-        assert count_violations(table, edit_valid_row(table, {}, edit, {})[1:], PERIOD)[name] == 1
-    rows = edit_valid_row(table, {}, {}, *edits)
-    assert find_table_failures(table, rows) == {*rules, "row_count", "key_is_unique"}
+def test_each_expectation_fails_on_its_violation_only(table):
+    validator = BatchValidator(build_table_suite(table, EXPECTED))
+
+    def list_failures(*edits, column_types=table.columns):
+        rows = edit_valid_row(table, {}, *edits)[1:]  # a slice, whose arrays have an offset
+        results = run_validator(validator, [rows], column_types)
+        return [result.name for result in results if not result.success]
+
+    names = [expectation.meta["name"] for expectation in validator.suite.expectations]
+    assert list_failures({}) == []
+    assert list_failures() == ["row_count"]
+    assert list_failures({}, {}) == ["row_count", "key_is_unique"]
+    assert list_failures({}, column_types=table.columns | {table.key[0]: "void"}) == ["schema"]
+    assert list_failures({}, column_types={}) == ["schema"]
+    for name in set(names) - {"row_count", "key_is_unique", "schema"}:
+        # A column of nulls has no maximum.
+        implied = ["day_is_complete"] * (name == "day_is_present" and "day_is_complete" in names)
+        assert list_failures(get_violating_row(name)) == [name, *implied]
 
 
-@given(st.lists(st.tuples(st.sampled_from([None, 0, 1]), st.sampled_from(["a", "b", None]))))
-def test_count_duplicate_keys_equals_a_set_difference(keys):
-    schema = pa.schema({"row_hash": pa.int64(), "user_id": pa.string()})
-    rows = pa.Table.from_pylist([dict(zip(schema.names, key, strict=True)) for key in keys], schema)
-    assert count_duplicate_keys(rows) == len(keys) - len(set(keys))
+@pytest.mark.parametrize(
+    ("table", "edit", "expected"),
+    [
+        (LABELS, {"gap_s": math.nan}, {"gap_is_finite"}),
+        (LABELS, {"baseline_s": math.inf}, {"baseline_is_positive"}),
+        (USER_DAYS, {"own_baseline_s": None}, set()),
+        (HISTORY, dict.fromkeys(HISTORY_FEATURES), set()),
+        (HISTORY, {"idle_days": math.nan}, {"idle_days_fit_the_window"}),
+        (EVENTS, dict.fromkeys(["item_ids", "positions", "scores"]), set()),
+        (EVENTS, {"item_ids": None, "scores": None}, {"one_position_per_candidate"}),
+        (EVENTS, {"scores": {"click": None}}, {"one_score_per_candidate"}),
+        (EXAMPLES, {"propensity": math.nan}, set()),
+        (EXAMPLES, {"propensity": math.inf}, {"propensity_is_a_probability"}),
+        (EXAMPLES, {"history": b""}, {"arrays_fit_the_candidates"}),
+        (EXAMPLES, {"candidates": None}, {"arrays_fit_the_candidates"}),
+        (EXAMPLES, {"weights": None}, {"arrays_fit_the_candidates"}),
+    ],
+)
+def test_null_and_nan_are_told_apart(table, edit, expected):
+    assert find_failures(table, edit) == expected
 
 
-def test_empty_table_and_null_column_fail():
-    assert "row_count" in find_failures(build_table_suite(LABELS, Counter(), None))
-    no_gaps = edit_valid_row(LABELS, {"gap_s": None})
-    assert find_table_failures(LABELS, no_gaps) == {"searches_within_a_day_have_gaps"}
+def test_empty_table_passes_only_if_it_is_expected():
+    assert find_failures(LABELS, expected=replace(EXPECTED, row_count=0)) == set()
+    assert find_failures(LABELS, expected=replace(EXPECTED, row_count=None)) == {"row_count"}
 
 
-def test_wrong_schema_fails():
-    rows = edit_valid_row(LABELS, {}).drop_columns("gap_s")
-    assert "schema" in find_table_failures(LABELS, rows)
-    assert "schema" in find_table_failures(LABELS, rows.append_column("gap_s", pa.array(["1"])))
+@settings(max_examples=6)
+@given(
+    edits=st.lists(st.sampled_from([{}, {"day": None}, *VIOLATING_ROWS.values()]), max_size=20),
+    split_index=st.integers(0, 20),
+)
+def test_results_do_not_depend_on_the_batches(edits, split_index):
+    rows = edit_valid_row(LABELS, *(edit | {"search_id": str(n)} for n, edit in enumerate(edits)))
+    validator = BatchValidator(build_table_suite(LABELS, replace(EXPECTED, min_gap_share=0.9)))
+    parts = [rows[:split_index], rows[split_index:]]
+    whole = run_validator(validator, [rows], LABELS.columns)
+    assert run_validator(validator, parts, LABELS.columns) == whole
 
 
 @pytest.mark.parametrize(
     ("parts", "expected"),
-    [([3, 2], set()), ([3, 1], {"rows_add_up"}), ([6, -1], {"rows_are_not_negative"})],
-)
-def test_accounting_must_add_up(parts, expected):
-    assert find_failures(build_accounting_suite({"rows": (5, parts)})) == expected
-
-
-@pytest.mark.filterwarnings("ignore:.*condition.*deprecated")
-def test_custom_expectations_read_the_rows_and_quote_no_query(spark, tmp_path):
-    in_set = {"column": "query", "value_set": ["a"]}
-    bad_condition = {
-        "column": "day",
-        "row_condition": "int(query) > 0",
-        "condition_parser": "spark",
-    }
-    with pytest.raises(QualityError) as failure:
-        validate_labels(
-            spark,
-            tmp_path,
-            ("expect_column_values_to_be_in_set", in_set),
-            ("expect_column_distinct_values_to_be_in_set", in_set),
-            ("expect_column_values_to_not_be_null", {"column": "day"}),
-        )
-    record = read_validation(str(tmp_path), "label")
-    assert {result.name[:5] for result in record.results if not result.success} == {
-        "own_1",
-        "own_2",
-    }
-    assert "secret" not in f"{failure.value} {record}"
-
-    with pytest.raises(QualityError, match="CAST_INVALID_INPUT") as failure:
-        validate_labels(spark, tmp_path, ("expect_column_values_to_not_be_null", bad_condition))
-    assert "secret" not in f"{failure.value} {read_validation(str(tmp_path), 'label')}"
-
-
-@pytest.mark.parametrize(
-    ("name", "kwargs", "cause"),
     [
-        ("expect_miracles", {}, "expect_miracles"),
-        ("expect_column_values_to_not_be_null", {"column": "satisfation"}, "satisfation"),
+        ([3, 2], set()),
+        ([3, 1], {"rows_add_up"}),
+        ([], {"rows_add_up"}),
+        ([6, -1], {"rows_are_not_negative"}),
     ],
 )
-def test_unknown_expectation_or_column_is_a_settings_error(tmp_path, name, kwargs, cause):
-    with pytest.raises(SettingsError, match=cause):
-        validate_labels(None, tmp_path, (name, kwargs))
+def test_accounting_must_add_up(parts, expected):
+    gate = QualityGate()
+    gate.run_suite(*build_accounting_suite({"rows": (5, parts), "others": (0, [])}))
+    assert {result.name for result in gate.list_failures()} == expected

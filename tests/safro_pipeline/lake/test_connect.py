@@ -18,13 +18,18 @@ RUN_COMMANDS = """
 import json, sys
 from pyspark import SparkContext
 from etl.engine import tasks
+from expectations import tables
 from safro_cli.main import main
-tasks._MIN_TASK_BYTES = 1
+tasks._MIN_TASK_BYTES = tables.MAX_DRIVER_BYTES = 1
 for arguments in json.loads(sys.argv[1]):
     if code := main(arguments, standalone_mode=False):
         sys.exit(code)
 assert SparkContext._active_spark_context is None
 """
+CUSTOM_EXPECTATIONS = """[
+{table="labels", type="expect_column_mean_to_be_between", kwargs={column="gap_s", min_value=1}},
+{table="labels", type="expect_column_values_to_not_be_null", kwargs={column="query"}},
+]"""
 LABEL_SEARCHES = """
 import sys
 import pyarrow.parquet as pq
@@ -86,9 +91,13 @@ def test_commands_give_the_results_of_local_spark(cli, connect_server, local_lak
     result = run_commands(
         connect_server,
         lake,
-        ("check",),
+        ("check", f"--set=quality.expectations={CUSTOM_EXPECTATIONS}"),
         ("train", "--step", "examples", "--run-id", "first"),
-        ("label", write_csv(tmp_path / "late.csv", late_rows)),
+        (
+            "label",
+            write_csv(tmp_path / "late.csv", late_rows),
+            f"--set=quality.expectations={CUSTOM_EXPECTATIONS}",
+        ),
         ("vacuum",),
         ("forget", "--users", tmp_path / "ids"),
     )

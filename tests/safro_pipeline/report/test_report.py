@@ -169,7 +169,7 @@ def test_report_renders_lake_with_labels_only(show_report, browser, tmp_path):
     text = show_report(tmp_path)
     assert get_texts(browser, "h1") == ["The lake has labels, and no evaluated policy yet."]
     assert get_texts(browser, "#summary .bad") == ["The data failed a quality gate: check."]
-    assert "searches like other days 8 90 n/a" in text
+    assert "searches like other days observed 8, expected at least 90" in text
     assert "2026-03-08" in text  # the thin day
     assert "330 30 300 0.000 0.400 0.250 0.000" in text
 

@@ -1,0 +1,111 @@
+"""Running the built-in suites on staged data files, or on the DataFrame of a Delta table."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import date
+from functools import partial
+from itertools import chain
+from typing import TYPE_CHECKING, NamedTuple
+
+import pyarrow as pa
+from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import from_arrow_type
+
+from etl.engine.tasks import Stage, count_tasks, plan_tasks, run_tasks
+from etl.schemas import Table
+from etl.tables.data_files import COMPRESSION_RATIO, merge_named_batches, read_data_files
+from expectations.batches import BatchValidator, Metrics
+from expectations.gate import QualityGate
+from expectations.suites import ExpectedTotals, build_table_suite
+from safro.lake.delta_files import DataFile, read_footer
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, SparkSession
+
+# Up to this size the driver validates sooner than workers, which must import Great Expectations.
+MAX_DRIVER_BYTES = 96 << 20
+
+
+class TableFiles(NamedTuple):
+    """Data files of one table, and what their rows should add up to."""
+
+    table: Table
+    files: Sequence[DataFile]
+    expected: ExpectedTotals
+
+
+def validate_files(gate: QualityGate, spark: SparkSession, inputs: Sequence[TableFiles]) -> None:
+    """Run each table's suite on its files, in at most one Spark job. A batch holds whole files."""
+    validators = {
+        table.name: BatchValidator(build_table_suite(table, expected))
+        for table, _, expected in inputs
+    }
+
+    def compute_metrics(group: Sequence[tuple[Table, DataFile]]) -> list[tuple[str, Metrics]]:
+        batches = (
+            (table.name, read_data_files(table, [file], validators[table.name].columns))
+            for table, file in group
+        )
+        return [
+            (name, validators[name].compute_metrics(rows))
+            for name, rows in merge_named_batches(batches)
+        ]
+
+    items = [(table, file) for table, files, _ in inputs for file in files]
+    sizes = [COMPRESSION_RATIO * file.size for _, file in items]
+    if sum(sizes) <= MAX_DRIVER_BYTES:
+        results = [compute_metrics(items)]
+    else:
+        results = run_tasks(spark, compute_metrics, plan_tasks(spark, items, sizes))
+    metrics = defaultdict(list)
+    for name, batch_metrics in chain.from_iterable(results):
+        metrics[name].append(batch_metrics)
+    for table, files, _ in inputs:
+        column_types = _read_column_types(table, files[0]) if files else table.columns
+        outcomes = validators[table.name].evaluate_metrics(metrics[table.name], column_types)
+        gate.add_results(table.name, table.name, outcomes)
+
+
+def validate_frame(gate: QualityGate, source: TableFiles, rows: DataFrame) -> None:
+    """Run the table's suite on `rows`, the content of the files. Equal keys meet in one batch."""
+    table, files, expected = source
+    validator = BatchValidator(build_table_suite(table, expected))
+    stored_types = dict(rows.dtypes)
+    rows = conform_frame(table, rows).select(*validator.columns)
+    byte_count = COMPRESSION_RATIO * sum(file.size for file in files)
+    if byte_count <= MAX_DRIVER_BYTES:
+        metrics = [validator.compute_metrics(rows.toArrow())]
+    else:
+        rows = rows.repartition(count_tasks(rows.sparkSession, byte_count), *table.key)
+        metrics = Stage.from_frame(rows).flat_map(partial(_compute_partition, validator)).collect()
+    # A table of an earlier release lacks the newer columns until it is next written.
+    results = validator.evaluate_metrics(metrics, table.columns | stored_types)
+    gate.add_results(table.name, table.name, results)
+
+
+def filter_days(rows: DataFrame, first_day: date) -> DataFrame:
+    """Return the rows from `first_day` on, and those with no day."""
+    if first_day == date.min or "day" not in rows.columns:
+        return rows
+    return rows.where(F.col("day").isNull() | (F.col("day") >= first_day))
+
+
+def conform_frame(table: Table, rows: DataFrame) -> DataFrame:
+    """Return `rows` with nulls for each column that it lacks, or has with another type."""
+    stored_types = dict(rows.dtypes)
+    wrong = {name: kind for name, kind in table.columns.items() if stored_types.get(name) != kind}
+    return rows.withColumns({name: F.lit(None).cast(kind) for name, kind in wrong.items()})
+
+
+def _compute_partition(
+    validator: BatchValidator, batches: Iterable[pa.RecordBatch]
+) -> Iterator[Metrics]:
+    if batches := list(batches):
+        yield validator.compute_metrics(pa.Table.from_batches(batches))
+
+
+def _read_column_types(table: Table, file: DataFile) -> dict[str, str]:
+    """Return the Spark SQL types in the footer of `file`, and those of the partition columns."""
+    schema = read_footer(file.location).schema.to_arrow_schema()
+    types = {field.name: from_arrow_type(field.type).simpleString() for field in schema}
+    return types | {name: table.columns[name] for name in file.partition}
