@@ -2,11 +2,16 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING, Any
 
 import click
 
+if TYPE_CHECKING:
+    from etl.tables.lake import Lake
+
 DAY = click.DateTime(["%Y-%m-%d"])
+_NIGHTLY_COMMANDS = ("run", "label", "check", "rollout", "train", "vacuum", "report")
 
 
 def add_settings_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -61,7 +66,17 @@ def add_lake_options(command: Callable[..., None]) -> Callable[..., None]:
         from safro_pipeline.context import StepContext
         from safro_pipeline.settings import read_overrides
 
-        overrides, restate = read_overrides(config, assignments), options.pop("restate", False)
-        command(StepContext(Lake(lake), overrides, restate), **options)
+        opened, restate = Lake(lake), options.pop("restate", False)
+        with _record_command(opened, command.__name__, options):
+            command(StepContext(opened, read_overrides(config, assignments), restate), **options)
 
     return run_on_lake
+
+
+def _record_command(lake: Lake, name: str, options: dict[str, Any]) -> AbstractContextManager[None]:
+    """Export the metrics of a nightly command, unless it is a trial."""
+    if name not in _NIGHTLY_COMMANDS or any(map(options.get, ("dry_run", "no_promote", "like"))):
+        return nullcontext()
+    from safro_pipeline.metrics_export import record_step
+
+    return record_step(lake, options.get("step") or name)

@@ -22,8 +22,10 @@ def run(context: StepContext, seed: int, **inputs: Any) -> None:
     A log with no candidates is not trained on. If the check fails, a harmful model is still
     withdrawn and the report is written, but nothing is trained, and the exit code is 3.
     """
+    from safro_pipeline.metrics_export import record_step
     from safro_pipeline.steps.label import label_logs
     from safro_pipeline.steps.nightly import process_new_labels
 
-    label_logs(context, **inputs)
+    with record_step(context.lake, "label"):
+        label_logs(context, **inputs)
     process_new_labels(context, seed)

@@ -2,7 +2,9 @@
 
 import logging
 
+from etl.tables.lake import Lake
 from safro_pipeline.context import StepContext
+from safro_pipeline.metrics_export import record_step
 from safro_pipeline.report.page import write_report
 from safro_pipeline.steps.check import check_lake
 from safro_pipeline.steps.rollout import advance_rollout
@@ -18,17 +20,27 @@ def process_new_labels(context: StepContext, seed: int) -> None:
     A failed check stops only training, and is raised at the end: a harmful model can be the cause
     of the drift, and must still be withdrawn.
     """
+    lake = context.lake
     try:
         try:
-            check_lake(context, days=1)
+            with record_step(lake, "check"):
+                check_lake(context, days=1)
         finally:
-            logger.info(f"Rollout: {advance_rollout(context)}")
+            with record_step(lake, "rollout"):
+                logger.info(f"Rollout: {advance_rollout(context)}")
         if context.manifest.objectives:
-            train_challenger(context, seed)
+            with record_step(lake, "train"):
+                train_challenger(context, seed)
         else:
             logger.info("The log has no candidates with scores, so there is nothing to train.")
+        with record_step(lake, "vacuum"):
+            expire_old_files(context)
     except Exception:
-        logger.info(f"Report: {write_report(context.lake)}")
+        _write_report(lake)
         raise
-    expire_old_files(context)
-    logger.info(f"Report: {write_report(context.lake)}")
+    _write_report(lake)
+
+
+def _write_report(lake: Lake) -> None:
+    with record_step(lake, "report"):
+        logger.info(f"Report: {write_report(lake)}")
