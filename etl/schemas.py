@@ -1,6 +1,7 @@
 """The tables of a lake: columns, the key that identifies a row, and partitions."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -18,6 +19,7 @@ class Table:
     columns: dict[str, str]  # name: Spark SQL type
     key: tuple[str, ...]
     partitions: tuple[str, ...] = ("day",)
+    user_features: tuple[str, ...] = ()  # those of `columns` that come from a team's own table
 
     @property
     def ddl(self) -> str:
@@ -31,7 +33,7 @@ class Table:
             name
             for name, sql_type in self.columns.items()
             if sql_type in ("timestamp", "date", "int", "bigint", "float", "double")
-            and name not in (*self.partitions, "row_hash", "bucket", "length")
+            and name not in (*self.partitions, "row_hash", "bucket", "length", *self.user_features)
         ]
 
     @cached_property
@@ -149,6 +151,13 @@ HISTORY = Table(
     key=("user_id",),
     partitions=(),
 )
+
+
+def get_history_table(feature_names: Sequence[str]) -> Table:
+    """Return HISTORY with a column for each of `feature_names`, which include the built-in ones."""
+    added = {name: "float" for name in feature_names if name not in HISTORY.columns}
+    return replace(HISTORY, columns=HISTORY.columns | added, user_features=tuple(added))
+
 
 # Petastorm reads neither ragged lists nor nulls, so arrays are packed little-endian bytes.
 EXAMPLES = Table(

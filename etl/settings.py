@@ -10,6 +10,7 @@ from pydantic import AfterValidator, Field, field_validator
 from etl.ingest.time_patterns import EPOCH_UNITS, translate_pattern
 from etl.labels.relatedness.settings import RelatednessSettings
 from safro.identity import DEFAULT_ANONYMOUS_IDS
+from safro.lake.storage import resolve_location
 from safro.settings import SettingsSection
 
 USUAL_OBJECTIVES = ("click", "long_play", "watch_time", "relevance")
@@ -220,6 +221,21 @@ class ExampleSettings(SettingsSection):
         ge=1,
         le=28,
         description="A search's history features end this many days before it, as in serving.",
+    )
+
+
+class UserFeatureSettings(SettingsSection):
+    """The [user_features] section: a team's own table, joined into `examples` and `history`."""
+
+    table: Annotated[str, AfterValidator(lambda path: path and resolve_location(path))] = Field(
+        default="", description="A Delta or Parquet table with a row for each user and day."
+    )
+    user_id: str = Field(default="user_id", description="Its column of user ids.")
+    day: str = Field(
+        default="day", description="Its column of the day by whose end the values were known."
+    )
+    columns: tuple[str, ...] = Field(
+        default=(), description="Its numeric or boolean columns to use. By default all others."
     )
 
 

@@ -120,3 +120,4 @@ COLUMN_COMMENTS = {
         "day": "The day of a search whose id other users also have; null matches every day.",
     },
 }
+USER_FEATURE_COMMENT = "From user_features.table: the value in the user's newest row of 28 days."

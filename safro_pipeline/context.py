@@ -102,7 +102,7 @@ class StepContext:
         self.use_manifest(manifest)
 
     def open_spark(self, inputs: Sequence[str] = ()) -> SparkSession:
-        """Return a session that can reach the lake and the locations `inputs`."""
+        """Return a session that can reach the lake, `user_features.table` and `inputs`."""
         from pyspark.sql import SparkSession
 
         from etl.engine.session import start_spark
@@ -110,5 +110,6 @@ class StepContext:
         if active := SparkSession.getActiveSession():
             return active
         with log_step("Starting Spark"):
+            inputs = [*inputs, *filter(None, [self.settings.user_features.table])]
             locations = [self.lake.location, *map(storage.resolve_location, inputs)]
             return start_spark(self.settings.spark, locations)

@@ -17,6 +17,7 @@ from etl.settings import (
     LabelSettings,
     SparkSettings,
     TimeZone,
+    UserFeatureSettings,
 )
 from expectations.settings import QualitySettings
 from expectations.suite_files import inline_suite_files
@@ -45,6 +46,7 @@ class Settings(SettingsSection):
     input: InputSettings = InputSettings()
     labels: LabelSettings = LabelSettings()
     examples: ExampleSettings = ExampleSettings()
+    user_features: UserFeatureSettings = UserFeatureSettings()
     quality: QualitySettings = QualitySettings()
     spark: SparkSettings = SparkSettings()
     retention: RetentionSettings = RetentionSettings()
@@ -89,6 +91,8 @@ def attach_settings(manifest: Manifest, overrides: SettingsDict) -> Manifest:
         "input": {"attribution_window_s": settings.input.attribution_window_s},
         "fusion": _resolve_fusion(manifest, overrides),
     }
+    if settings.user_features.table:
+        stored["user_features"] = settings.user_features.model_dump(mode="json")
     return manifest.with_changes(settings=stored)
 
 

@@ -11,6 +11,7 @@ from etl.settings import SparkSettings
 from safro_cli.main import main
 from tests.support.cloud_emulators import azure_container, google_bucket  # noqa: F401
 from tests.support.connect_server import connect_server  # noqa: F401
+from tests.support.examples_lake import examples_lake  # noqa: F401
 from tests.support.s3_server import bucket, fault_proxy  # noqa: F401
 from tests.support.trained_lake import trained_lake  # noqa: F401
 

@@ -16,7 +16,7 @@ from deltalake.exceptions import CommitFailedError
 from deltalake.transaction import AddAction, RemoveAction, create_table_with_add_actions
 
 from etl.schemas import Table
-from etl.table_comments import COLUMN_COMMENTS, TABLE_COMMENTS
+from etl.table_comments import COLUMN_COMMENTS, TABLE_COMMENTS, USER_FEATURE_COMMENT
 from etl.tables.snapshot import TableChange
 from safro.errors import TransientError
 from safro.lake import layout, storage
@@ -67,7 +67,9 @@ def commit_change(location: str, head: DeltaTable, change: TableChange) -> int:
 
 
 def _build_schema(table: Table) -> Schema:
-    comments = COLUMN_COMMENTS[table.name]
+    comments = COLUMN_COMMENTS[table.name] | dict.fromkeys(
+        table.user_features, USER_FEATURE_COMMENT
+    )
     fields = (
         field.with_metadata({"comment": comments[field.name]}) for field in table.arrow_schema
     )

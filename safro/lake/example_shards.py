@@ -1,8 +1,4 @@
-"""The `shard` partition of `examples`, which `etl` writes and `training` reads.
-
-A shard holds some searches of one day, and its number encodes the day. In format 1 a shard held
-searches of all days, and its number was small.
-"""
+"""The `shard` partition of `examples`: some searches of one day, which its number encodes."""
 
 from datetime import date, timedelta
 
@@ -15,7 +11,6 @@ def get_first_shard(day: date) -> int:
     return (day - _EPOCH).days * MAX_SHARDS_PER_DAY
 
 
-def get_shard_day(shard: int) -> date | None:
-    """Return the day of all rows in `shard`, or None for a shard of format 1."""
-    day_number = shard // MAX_SHARDS_PER_DAY
-    return _EPOCH + timedelta(days=day_number) if day_number else None
+def get_shard_day(shard: int) -> date:
+    """Return the day that `shard` is numbered for."""
+    return _EPOCH + timedelta(days=shard // MAX_SHARDS_PER_DAY)

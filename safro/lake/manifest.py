@@ -89,7 +89,7 @@ class Manifest(_Record):
     feedback_match_rate: float | None = None  # of the last run's feedback rows
     examples_source: str | None = None  # digest of all that `examples` was built from
     example_days: dict[date, ExampleDay] = {}
-    example_layouts: dict[int, ExampleLayout] = {}  # by the first version that may have each
+    example_layouts: dict[int, ExampleLayout] = {}  # by the first version that has each
     readiness: Readiness | None = None  # of the newest events; None if the log has no scores
     expired: dict[int, str] = {}  # versions of `examples` whose files are gone, and why
     forget_pending: bool = False  # files with forgotten users' rows remain to be deleted

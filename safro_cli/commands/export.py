@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from etl.schemas import TABLES
+from etl.schemas import TABLES, get_history_table
 from safro.errors import LakeStateError
 from safro_cli.options import add_lake_options
 
@@ -34,4 +34,5 @@ def export(context: StepContext, table: str, file_format: str) -> None:
     version = context.manifest.tables.get(table)
     if version is None and table in ("examples", "history"):
         raise LakeStateError(f"The lake has no {table} yet. `safro train` builds them.")
-    export_table(context.lake.location, TABLES[table], version, file_format, output)
+    tables = TABLES | {"history": get_history_table(context.manifest.history_features)}
+    export_table(context.lake.location, tables[table], version, file_format, output)

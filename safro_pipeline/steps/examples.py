@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Collection
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from safro.errors import InsufficientDataError, SettingsError
@@ -20,13 +21,15 @@ from safro_pipeline.steps.readiness import (
 
 if TYPE_CHECKING:
     from etl.jobs.examples.sources import ExampleSources
+    from etl.jobs.examples.user_features import UserFeatureTable
 
 logger = logging.getLogger(__name__)
 
 
 def publish_examples(context: StepContext) -> None:
-    """Bring `examples` and `history` up to date. Spark starts only if they are not.
+    """Bring `examples` and `history` up to date.
 
+    Spark starts only if they are not, or to look for changes in `user_features.table`.
     Raises InsufficientDataError if the log cannot be trained on; see `find_training_blocker`.
     """
     from etl.jobs.examples.sources import ExampleSources
@@ -47,8 +50,11 @@ def publish_examples(context: StepContext) -> None:
             f"No search from {sources.first_day} to {sources.through} has a satisfaction label "
             "yet. A label needs a complete day after the search's own."
         )
+    feature_table = None
+    if settings.user_features.table:
+        feature_table, sources = _open_user_features(context, sources)
     if manifest.examples_source != sources.digest_all():
-        manifest = _update_tables(context, sources)
+        manifest = _update_tables(context, sources, feature_table)
     if manifest.settings.get("fusion") != published.settings.get("fusion"):
         manifest = attach_readiness(context.lake, manifest)
     if manifest != published:
@@ -80,7 +86,23 @@ def _require_scores(manifest: Manifest, settings: Settings) -> None:
         )
 
 
-def _update_tables(context: StepContext, sources: ExampleSources) -> Manifest:
+def _open_user_features(
+    context: StepContext, sources: ExampleSources
+) -> tuple[UserFeatureTable, ExampleSources]:
+    """Return the team's own table, and `sources` with its feature names and digests."""
+    from etl.jobs.examples.user_features import UserFeatureTable
+
+    settings, spark = context.settings, context.open_spark()
+    with log_step("Reading user features"):
+        table = UserFeatureTable.read(spark, settings.user_features, settings.input.anonymous_ids)
+        digests = table.digest_days(sources.get_history_days(sources.first_day)[0], sources.through)
+    logger.info(f"  Features through {max(digests)}: {', '.join(table.names)}.")
+    return table, replace(sources, user_feature_names=table.names, user_feature_digests=digests)
+
+
+def _update_tables(
+    context: StepContext, sources: ExampleSources, feature_table: UserFeatureTable | None
+) -> Manifest:
     """Stage, validate and commit the changes, and return the manifest that publishes them."""
     from etl.jobs.examples.update import ExamplesUpdater
     from etl.tables.snapshot import LakeUpdate
@@ -88,12 +110,13 @@ def _update_tables(context: StepContext, sources: ExampleSources) -> Manifest:
 
     preload_validation()
     spark, transaction = context.open_spark(), context.transaction
-    updater = ExamplesUpdater(spark, transaction.snapshot, sources, transaction.file_writer)
+    updater = ExamplesUpdater(
+        spark, transaction.snapshot, sources, transaction.file_writer, feature_table
+    )
     with log_step("Building examples"):
-        update = updater.stage_examples()
+        update = updater.stage_changes()
         _require_usable_examples(update.days.values())
-        changes = [update.change, updater.stage_history()]
-    manifest = context.commit_update("examples", LakeUpdate(sources.manifest, changes))
+    manifest = context.commit_update("examples", LakeUpdate(sources.manifest, update.changes))
     days = update.days.values()
     logger.info(
         f"  {sum(day.example_count for day in days):,} examples on {len(days)} days; rebuilt "
@@ -101,7 +124,12 @@ def _update_tables(context: StepContext, sources: ExampleSources) -> Manifest:
     )
     for line in _describe_exclusions(days):
         logger.info(line)
-    return manifest.with_changes(example_days=update.days, examples_source=sources.digest_all())
+    layouts, version = manifest.example_layouts, manifest.tables["examples"]
+    if not layouts or manifest.get_example_layout(version) != sources.layout:
+        layouts = layouts | {version: sources.layout}
+    return manifest.with_changes(
+        example_days=update.days, examples_source=sources.digest_all(), example_layouts=layouts
+    )
 
 
 def _describe_exclusions(days: Collection[ExampleDay]) -> list[str]:

@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator
+from datetime import date
 from typing import Any, BinaryIO
 
 import pyarrow as pa
@@ -13,7 +14,6 @@ from etl.schemas import EXAMPLES, Table
 from etl.tables.data_files import read_data_files
 from safro.lake import storage
 from safro.lake.delta_files import DataFile, list_data_files
-from safro.lake.example_shards import get_shard_day
 
 _ROWS_PER_WRITE = 20_000
 
@@ -49,10 +49,12 @@ def _iter_batches(lake: str, table: Table, version: int) -> Iterator[pa.RecordBa
 
 
 def _get_group_key(table: Table, file: DataFile) -> tuple[Any, ...]:
-    """Return the file's day, or its partition if it has several days' rows."""
-    if table is EXAMPLES and (day := get_shard_day(file.partition["shard"])):
-        return (day,)
-    return tuple(file.partition[name] for name in table.partitions)
+    """Return the file's partition; in `examples` its day instead, if it has only one."""
+    partition = tuple(file.partition[name] for name in table.partitions)
+    if table is not EXAMPLES:
+        return partition
+    days = read_data_files(table, [file], ["day"])["day"].unique().to_pylist()
+    return (days[0],) if len(days) == 1 else (date.max, *partition)
 
 
 def _format_csv_lines(batch: pa.RecordBatch) -> pa.Array:

@@ -61,7 +61,7 @@ def forget_users(context: StepContext, user_ids: Sequence[str]) -> list[str]:
             affected_versions = find_versions_with_users(
                 spark, lake.location, stored_versions, user_ids
             )
-            removals = remove_users(spark, snapshot, writer, user_ids)
+            removals = remove_users(spark, snapshot, writer, user_ids, published.history_features)
         with log_step("Removing rows and relabelling"):
             update = remove_denylisted_rows(update_context, denylist, days_by_table)
         changes = [*update.changes, denylist.stage_change(snapshot, writer)]

@@ -88,7 +88,7 @@ def build_days(
         for index in range(day.shard_count)
     }
     groups = group_items(list(shard_sizes), list(shard_sizes.values()), task_count)
-    shard_tasks: dict[date | None, list[int]] = defaultdict(list)
+    shard_tasks: dict[date, list[int]] = defaultdict(list)
     for task, shards in enumerate(groups):
         for shard in shards:
             shard_tasks[get_shard_day(shard)].append(task)

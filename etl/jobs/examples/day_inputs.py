@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import date, timedelta
+from datetime import date
 from typing import Self
 
 import numpy as np
@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl.arrays import encode_values, hash_strings, to_integers
-from etl.jobs.examples.history import HISTORY_COLUMNS, compute_history
+from etl.jobs.examples.history import HISTORY_COLUMNS, StagedUserFeatures, compute_history
 from etl.jobs.examples.packing import pack_arrays
 from etl.labels.requests import REQUEST_COLUMNS
 from etl.schemas import EVENTS, LABELS, USER_DAYS
@@ -34,7 +34,7 @@ class LabelInputs:
     day: date
     label_files: Sequence[DataFile]
     user_day_files: Sequence[DataFile]
-    history_lag_days: int
+    user_features: StagedUserFeatures  # as of the last day of the history window
 
     def read_labels(self) -> pa.Table:
         """Return the day's labelled searches in training order, with a `key_hash` of SEARCH_KEY.
@@ -54,9 +54,9 @@ class LabelInputs:
         user_days = merge_batches(
             rows for file in files for rows in iter_data_file(USER_DAYS, file, HISTORY_COLUMNS)
         )
-        last_day = self.day - timedelta(days=self.history_lag_days)
-        history = compute_history(users.dictionary, user_days, last_day)[users.indices.to_numpy()]
-        return labels.append_column("history", pack_arrays(history))
+        history = compute_history(users.dictionary, user_days, self.user_features.day)
+        history = np.hstack([history, self.user_features.read_values(users.dictionary)])
+        return labels.append_column("history", pack_arrays(history[users.indices.to_numpy()]))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """What each day of `examples` is built from. Digests of it tell which days are out of date."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import date, datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
@@ -10,6 +11,8 @@ from etl.schemas import EVENTS, FEEDBACK, LABELS, USER_DAYS, Table
 from etl.settings import ExampleSettings
 from safro.digest import digest_values
 from safro.fusion_settings import FusionSettings
+from safro.history import HISTORY_FEATURES
+from safro.lake.example_records import ExampleLayout
 from safro.lake.manifest import Manifest
 
 _BUILD_VERSION = 2  # increment it when the same inputs give other examples
@@ -27,6 +30,13 @@ class ExampleSources:
     fusion: FusionSettings
     attribution_window_s: float
     timezone: str
+    user_feature_names: tuple[str, ...] = ()
+    user_feature_digests: Mapping[date, str] = field(default_factory=dict)  # of each day's rows
+
+    @property
+    def layout(self) -> ExampleLayout:
+        features = (*HISTORY_FEATURES, *self.user_feature_names)
+        return ExampleLayout(objectives=self.fusion.objectives, history_features=features)
 
     @property
     def through(self) -> date:
@@ -75,7 +85,7 @@ class ExampleSources:
         """Return a digest of the inputs of the labels and the history features of `day`."""
         return digest_values(
             self.manifest.get_day_revision(LABELS.name, day),
-            self._list_revisions(USER_DAYS, self.get_history_days(day)),
+            self._digest_history(self.get_history_days(day)),
             self.settings.history_lag_days,
         )
 
@@ -87,7 +97,13 @@ class ExampleSources:
             # Any request can make feedback with no time ambiguous.
             untimed_revision and (untimed_revision, self.manifest.day_revisions.get(EVENTS.name)),
             self.through,
-            self._list_revisions(USER_DAYS, get_history_window(self.through)),
+            self._digest_history(get_history_window(self.through)),
+        )
+
+    def _digest_history(self, days: DayRange) -> str:
+        digests = sorted(i for i in self.user_feature_digests.items() if days[0] <= i[0] <= days[1])
+        return digest_values(
+            self._list_revisions(USER_DAYS, days), self.user_feature_names, digests
         )
 
     def _extend_day(self, day: date, before_s: float, after_s: float) -> DayRange:

@@ -16,15 +16,23 @@ from etl.engine.exchange import Exchange
 from etl.engine.tasks import Stage, count_tasks, plan_tasks, run_tasks
 from etl.jobs.examples.building import BuildOptions, DayBuild, build_days
 from etl.jobs.examples.day_inputs import LabelInputs
-from etl.jobs.examples.history import HISTORY_COLUMNS, build_history_rows, get_history_window
+from etl.jobs.examples.history import (
+    HISTORY_COLUMNS,
+    StagedUserFeatures,
+    build_history_rows,
+    get_history_window,
+)
 from etl.jobs.examples.relabelling import DayRelabel, relabel_day
 from etl.jobs.examples.sources import ExampleSources
 from etl.jobs.examples.summaries import InputSummary, SummaryRequest, summarize_days
 from etl.jobs.examples.untimed_feedback import UntimedFeedback, locate_untimed_feedback
-from etl.schemas import EVENTS, EXAMPLES, FEEDBACK, HISTORY, LABELS, USER_DAYS
+from etl.jobs.examples.user_features import UserFeatureTable
+from etl.jobs.forget.denylist import Denylist
+from etl.schemas import EVENTS, EXAMPLES, FEEDBACK, LABELS, USER_DAYS, get_history_table
 from etl.tables.data_files import DataFileWriter, select_schema
 from etl.tables.scan import scan_files
 from etl.tables.snapshot import LakeSnapshot, TableChange, exclude_files
+from etl.tables.staged_results import read_staged_results
 from safro.lake.delta_files import DataFile
 from safro.lake.example_records import ExampleDay, merge_exclusions
 from safro.lake.example_shards import MAX_SHARDS_PER_DAY, get_shard_day
@@ -34,16 +42,14 @@ if TYPE_CHECKING:
 
 _SHARD_BYTES = 96 << 20  # of events in memory: about 23,000 searches with 50 candidates
 _NARROW_ROW_BYTES = 100  # of `labels` and `user_days`, in memory
-_USER_DAYS_BY_USER = Exchange(
-    {USER_DAYS.name: select_schema(USER_DAYS, HISTORY_COLUMNS)}, "user_id"
-)
+_USER_FEATURES = "user_features"
 
 
 @dataclass(frozen=True)
 class ExamplesUpdate:
-    """The staged change to `examples`."""
+    """The staged changes to `examples` and `history`."""
 
-    change: TableChange
+    changes: list[TableChange]
     days: dict[date, ExampleDay]  # for the next manifest
     rebuilt_day_count: int
     relabelled_day_count: int
@@ -58,16 +64,19 @@ class ExamplesUpdater:
         snapshot: LakeSnapshot,
         sources: ExampleSources,
         writer: DataFileWriter,
+        feature_table: UserFeatureTable | None,
     ) -> None:
         self._spark, self._snapshot, self._sources, self._writer = spark, snapshot, sources, writer
+        self._feature_table = feature_table
+        self._feature_files: Mapping[date, Sequence[str]] = {}
         self._previous = sources.manifest.example_days
         self._untimed_files = [f for f in snapshot.list_files(FEEDBACK) if not f.partition["day"]]
-        self._example_files: dict[date | None, list[DataFile]] = defaultdict(list)
+        self._example_files: dict[date, list[DataFile]] = defaultdict(list)
         for file in snapshot.list_files(EXAMPLES):
             self._example_files[get_shard_day(file.partition["shard"])].append(file)
 
-    def stage_examples(self) -> ExamplesUpdate:
-        """Stage the days that are out of date, and the removal of those that left the window."""
+    def stage_changes(self) -> ExamplesUpdate:
+        """Stage the outdated days, the removal of those that left the window, and `history`."""
         event_files = self._snapshot.list_files(EVENTS)
         untimed = locate_untimed_feedback(
             self._spark, self._snapshot.lake, self._untimed_files, event_files
@@ -79,6 +88,7 @@ class ExamplesUpdater:
             # Every day stores NaN for an objective that has no feedback, and 0 once it has some.
             summaries |= self._summarize_days([day for day in records if day not in summaries], ())
             rebuilt = list(records)
+        self._stage_user_features(summaries)
         relabelled = self._relabel_days([day for day in summaries if day not in rebuilt])
 
         options = BuildOptions(
@@ -105,22 +115,44 @@ class ExamplesUpdater:
         added = [file for _, copies in relabelled for file in copies]
         added += [file for shard in shards for file in shard.files]
         return ExamplesUpdate(
-            change=TableChange(EXAMPLES, added, removed, expected_row_count),
+            changes=[
+                TableChange(EXAMPLES, added, removed, expected_row_count),
+                self._stage_history(),
+            ],
             days=records,
             rebuilt_day_count=len(rebuilt),
             relabelled_day_count=len({get_shard_day(f.partition["shard"]) for f, _ in relabelled}),
         )
 
-    def stage_history(self) -> TableChange:
+    def _stage_history(self) -> TableChange:
         """Stage a replacement of `history`: each user's features as of the lake's last day."""
-        through, writer = self._sources.through, self._writer
+        spark, through = self._spark, self._sources.through
+        table = get_history_table(self._sources.layout.history_features)
+        schemas = {
+            USER_DAYS.name: select_schema(USER_DAYS, HISTORY_COLUMNS),
+            _USER_FEATURES: select_schema(table, ["user_id", *table.user_features]),
+        }
         files = self._snapshot.list_files(USER_DAYS, *get_history_window(through))
-        task_count = count_tasks(self._spark, sum(f.rows for f in files) * _NARROW_ROW_BYTES)
-        batches = scan_files(self._spark, USER_DAYS, files, HISTORY_COLUMNS)
-        users = _USER_DAYS_BY_USER.shuffle([batches.map(lambda r: (USER_DAYS.name, r))], task_count)
-        rows = users.map(lambda tables: build_history_rows(tables[USER_DAYS.name], through))
-        added = rows.flat_map(partial(writer.write_rows, HISTORY)).collect()
-        return TableChange(HISTORY, added, self._snapshot.list_files(HISTORY))
+        batches = scan_files(spark, USER_DAYS, files, HISTORY_COLUMNS)
+        inputs = [batches.map(lambda rows: (USER_DAYS.name, rows))]
+        if feature_files := self._feature_files.get(through):
+            stage = Stage.from_items(spark, feature_files)
+            inputs.append(stage.map(lambda f: (_USER_FEATURES, read_staged_results([f], through))))
+        task_count = count_tasks(spark, sum(file.rows for file in files) * _NARROW_ROW_BYTES)
+        users = Exchange(schemas, "user_id").shuffle(inputs, task_count)
+        rows = users.map(
+            lambda t: build_history_rows(t[USER_DAYS.name], t[_USER_FEATURES], through)
+        )
+        added = rows.flat_map(partial(self._writer.write_rows, table)).collect()
+        return TableChange(table, added, self._snapshot.list_files(table))
+
+    def _stage_user_features(self, example_days: Collection[date]) -> None:
+        """Stage the team's own features for the searches of `example_days`, and for `history`."""
+        if self._feature_table:
+            lake, sources = self._snapshot.lake, self._sources
+            days = {sources.through, *(sources.get_history_days(day)[1] for day in example_days)}
+            denylist = Denylist.read(lake, sources.manifest)
+            self._feature_files = self._feature_table.stage_days(lake, days, denylist)
 
     def _plan_days(
         self, untimed: UntimedFeedback
@@ -199,11 +231,12 @@ class ExamplesUpdater:
         )
 
     def _get_label_inputs(self, day: date) -> LabelInputs:
+        first_day, last_day = self._sources.get_history_days(day)
         return LabelInputs(
             day=day,
             label_files=self._snapshot.list_files(LABELS, day, day),
-            user_day_files=self._snapshot.list_files(
-                USER_DAYS, *self._sources.get_history_days(day)
+            user_day_files=self._snapshot.list_files(USER_DAYS, first_day, last_day),
+            user_features=StagedUserFeatures(
+                last_day, self._sources.user_feature_names, self._feature_files.get(last_day, ())
             ),
-            history_lag_days=self._sources.settings.history_lag_days,
         )

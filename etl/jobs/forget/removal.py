@@ -14,7 +14,7 @@ from etl.arrays import combine_chunks
 from etl.jobs.forget.denylist import Denylist
 from etl.jobs.label.ingestion import StagedInputs, drop_denylisted_rows
 from etl.jobs.label.update import UpdateContext, compute_update
-from etl.schemas import EXAMPLES, HISTORY, TABLES, Table
+from etl.schemas import EXAMPLES, TABLES, Table, get_history_table
 from etl.tables.data_files import DataFileWriter, read_data_files
 from etl.tables.scan import distribute_files
 from etl.tables.snapshot import LakeSnapshot, LakeUpdate, TableChange
@@ -43,11 +43,15 @@ def remove_denylisted_rows(
 
 
 def remove_users(
-    spark: SparkSession, snapshot: LakeSnapshot, writer: DataFileWriter, user_ids: Collection[str]
+    spark: SparkSession,
+    snapshot: LakeSnapshot,
+    writer: DataFileWriter,
+    user_ids: Collection[str],
+    history_features: Sequence[str],
 ) -> list[TableChange]:
     """Stage a copy without `user_ids` of each file of `examples` and `history` that has them."""
     changes = []
-    for table in (EXAMPLES, HISTORY):
+    for table in (EXAMPLES, get_history_table(history_features)):
         if files := _find_files_with_users(spark, table, snapshot.list_files(table), user_ids):
             rewrite = partial(_rewrite_files, table=table, writer=writer, user_ids=user_ids)
             added = distribute_files(spark, files).flat_map(rewrite).collect()
@@ -89,7 +93,7 @@ def _rewrite_files(
 ) -> list[DataFile]:
     added = []
     for file in files:
-        # Petastorm needs the files of a version to agree, so each keeps the columns that it has.
+        # A file may be older than a column, and readers give that a default where it is absent.
         names = {*read_footer(file.location).schema.to_arrow_schema().names, *table.partitions}
         file_table = replace(table, columns={k: v for k, v in table.columns.items() if k in names})
         rows = read_data_files(file_table, [file])

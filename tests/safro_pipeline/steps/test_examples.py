@@ -5,72 +5,36 @@ import shutil
 from datetime import timedelta
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 from etl.jobs.forget.removal import find_versions_with_users, remove_users
-from etl.schemas import EXAMPLES, HISTORY
-from etl.tables.data_files import DataFileWriter, read_data_files
+from etl.schemas import HISTORY
+from etl.tables.data_files import DataFileWriter
 from etl.tables.lake import Lake
 from etl.tables.snapshot import LakeSnapshot
 from safro.history import HISTORY_FEATURES
-from safro.lake.example_shards import get_shard_day
 from safro_pipeline.context import StepContext
 from safro_pipeline.steps.examples import publish_examples
-from tests.support.logs import ALWAYS, START, write_csv
+from tests.support.examples_lake import (
+    USER_COUNT,
+    WINDOW,
+    assert_equals_full_rebuild,
+    create_request,
+    discard_build_state,
+    get_time,
+    label_requests,
+    list_files,
+    publish_days,
+    read_rows,
+)
+from tests.support.logs import START, write_csv
 from tests.support.small_lake import commit_changes
 from training.data.examples import SPLITS, Examples
-
-USER_COUNT, DAY_COUNT = 12, 13
-WINDOW = {"examples": {"days": 12}}
-
-
-def get_time(day_number, user=0):
-    return START + timedelta(days=day_number, hours=1 + user)
-
-
-def create_request(day_number, user, quality=0.25):
-    """The `search_id` restarts each day."""
-    results = [
-        {"item_id": item, "position": position, "score_click": user / 16, "score_quality": quality}
-        for item, position in (("b", 1), ("a", 2), ("c", None))
-    ]
-    request = {"search_id": f"s{user}", "user_id": f"u{user}", "ts": get_time(day_number, user)}
-    return request | {"query": f"query {day_number}", "results": results}
-
-
-def label_requests(cli, lake, requests, *options):
-    path = lake.with_name("log.parquet")
-    pq.write_table(pa.Table.from_pylist(requests), path)
-    result = cli("label", path, "--lake", lake, *ALWAYS, *options)
-    assert result.code == 0, result.stderr
-    return result
 
 
 def label_feedback(cli, lake, rows):
     path = write_csv(lake.with_name("clicks.csv"), rows, ("search_id", "item_id", "ts", "click"))
     assert cli("label", "--feedback", path, "--lake", lake).code == 0
-
-
-def publish_days(lake, overrides=WINDOW):
-    """Publish the examples, and return the numbers of the days that have new files."""
-    before = list_files(lake)
-    with (context := StepContext(Lake(lake), overrides)).lock_lake():
-        publish_examples(context)
-    shards = {file.partition["shard"] for file in list_files(lake) if file not in before}
-    return sorted({(get_shard_day(shard) - START.date()).days for shard in shards})
-
-
-def list_files(lake, table=EXAMPLES):
-    return LakeSnapshot(str(lake), Lake(lake).read_manifest().tables).list_files(table)
-
-
-def read_rows(lake, table=EXAMPLES):
-    """Return the rows in training order, with NaN replaced so that they compare equal."""
-    files = sorted(list_files(lake, table), key=lambda file: list(file.partition.values()))
-    rows = read_data_files(table, files).to_pylist()
-    return [{name: v if v == v else "NaN" for name, v in row.items()} for row in rows]
 
 
 def read_clicks(lake):
@@ -82,46 +46,17 @@ def read_clicks(lake):
     }
 
 
-def discard_build_state(lake):
-    manifest = Lake(lake).read_manifest()
-    manifest.with_changes(examples_source=None, example_days={}).write(str(lake))
-
-
-def assert_equals_full_rebuild(lake):
-    expected = [read_rows(lake, table) for table in (EXAMPLES, HISTORY)]
-    manifest = Lake(lake).read_manifest()
-    discard_build_state(lake)
-    assert len(publish_days(lake)) == len(manifest.example_days)
-    assert [read_rows(lake, table) for table in (EXAMPLES, HISTORY)] == expected
-    assert Lake(lake).read_manifest().example_days == manifest.example_days
-
-
-@pytest.fixture(scope="module")
-def published_lake(cli, tmp_path_factory):
-    """Days 0 to 11 are complete. User 1 stops after day 7."""
-    lake = tmp_path_factory.mktemp("examples") / "lake"
-    requests = [
-        create_request(day_number, user)
-        for day_number in range(DAY_COUNT)
-        for user in range(USER_COUNT)
-        if user != 1 or day_number <= 7
-    ]
-    label_requests(cli, lake, requests)
-    assert publish_days(lake) == list(range(11))
-    return lake
-
-
 @pytest.fixture
-def lake(published_lake, tmp_path):
-    return shutil.copytree(published_lake, tmp_path / "lake")
+def lake(examples_lake, tmp_path):
+    return shutil.copytree(examples_lake, tmp_path / "lake")
 
 
-def test_history_lags_as_it_does_in_serving(published_lake):
+def test_history_of_examples_has_the_serving_lag(examples_lake):
     column = HISTORY_FEATURES.index("searches_28")
-    rows = [row for row in read_rows(published_lake) if row["user_id"] == "u0"]
+    rows = [row for row in read_rows(examples_lake) if row["user_id"] == "u0"]
     searches_28 = [np.frombuffer(row["history"], "<f4")[column] for row in rows]
     np.testing.assert_equal(searches_28, [np.nan, np.nan, *range(1, 10)])
-    served = {row["user_id"]: row["searches_28"] for row in read_rows(published_lake, HISTORY)}
+    served = {row["user_id"]: row["searches_28"] for row in read_rows(examples_lake, HISTORY)}
     assert (len(served), served["u0"], served["u1"]) == (USER_COUNT, 12, 8)
 
 
@@ -132,7 +67,7 @@ def test_current_examples_start_no_spark(lake, monkeypatch):
     assert Lake(lake).read_manifest() == before
 
 
-def test_a_night_writes_only_changed_days_and_equals_a_full_rebuild(cli, lake):
+def test_night_writes_only_changed_days_and_equals_a_full_rebuild(cli, lake):
     label_requests(cli, lake, [create_request(12, 1), create_request(13, 0), create_request(13, 2)])
     assert publish_days(lake) == [7, 11]  # user 1's last search gained a gap
     days = {(row["day"] - START.date()).days for row in read_rows(lake)}
@@ -140,7 +75,7 @@ def test_a_night_writes_only_changed_days_and_equals_a_full_rebuild(cli, lake):
     assert_equals_full_rebuild(lake)
 
 
-def test_a_large_day_is_split_into_shards(lake, monkeypatch):
+def test_large_day_is_split_into_shards(lake, monkeypatch):
     def read_without_shard():
         rows = [row | {"shard": None} for row in read_rows(lake)]
         return sorted(rows, key=lambda row: row["ts"])
@@ -153,7 +88,7 @@ def test_a_large_day_is_split_into_shards(lake, monkeypatch):
     assert read_without_shard() == expected
 
 
-def test_rows_of_a_request_may_follow_on_the_next_day(cli, lake):
+def test_request_that_spans_midnight_is_one_example(cli, lake):
     request = create_request(4, 30)
     times = [get_time(5) - timedelta(hours=1, milliseconds=ms) for ms in (1, 0, -1)]
     rows = [
@@ -165,7 +100,7 @@ def test_rows_of_a_request_may_follow_on_the_next_day(cli, lake):
     assert [row["candidates"] for row in read_rows(lake) if row["user_id"] == "u30"] == [3]
 
 
-def test_late_feedback_joins_the_request_that_it_follows(cli, lake):
+def test_late_feedback_joins_the_preceding_request(cli, lake):
     minute = timedelta(minutes=1)
     label_feedback(
         cli, lake, [("s0", "a", get_time(2) + minute, 1), ("s2", "c", get_time(2, 3), 1)]
@@ -177,7 +112,7 @@ def test_late_feedback_joins_the_request_that_it_follows(cli, lake):
     assert_equals_full_rebuild(lake)
 
 
-def test_feedback_with_no_time_needs_an_id_that_is_used_once(cli, lake):
+def test_untimed_feedback_joins_only_a_unique_search_id(cli, lake):
     requests = [create_request(n, 20) | {"search_id": f"unique {n}"} for n in (3, 6)]
     label_requests(cli, lake, requests)
     label_feedback(cli, lake, [("unique 3", "a", None, 1), ("s0", "a", None, 1)])
@@ -210,7 +145,7 @@ def test_remove_users_rewrites_only_their_files(spark, lake, format_1, is_format
     lake = format_1 / "lake" if is_format_1 else lake
     rows, manifest = read_rows(lake), Lake(lake).read_manifest()
     user_id, snapshot = rows[0]["user_id"], LakeSnapshot(str(lake), manifest.tables)
-    changes = remove_users(spark, snapshot, DataFileWriter(str(lake)), [user_id])
+    changes = remove_users(spark, snapshot, DataFileWriter(str(lake)), [user_id], ())
     assert {file.partition["split"] for file in changes[0].removed} == {rows[0]["split"]}
     versions = commit_changes(Lake(lake), changes).tables
     manifest.with_changes(tables=versions).write(str(lake))
@@ -225,7 +160,7 @@ def test_remove_users_rewrites_only_their_files(spark, lake, format_1, is_format
     assert find_versions_with_users(spark, str(lake), [old, new], [user_id]) == {old}
 
 
-def test_a_rebuild_of_a_format_1_lake_has_the_same_examples(spark, format_1):
+def test_rebuild_of_a_format_1_lake_has_the_same_examples(spark, format_1):
     lake = format_1 / "lake"
     old_version = Lake(lake).read_manifest().tables["examples"]
     expected = {row["search_id"]: row for row in read_rows(lake)}

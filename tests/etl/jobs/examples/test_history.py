@@ -24,8 +24,10 @@ def test_compute_history_uses_only_the_window():
     assert history[1].tolist() == pytest.approx([1, 3, 2, 7, 6, 2 / 7, 8 / 4])
 
 
-def test_the_served_history_equals_the_one_trained_on():
+def test_history_rows_equal_the_features_of_examples():
     user_days = build_user_days([(3, 4, 1, 6.0), (20, 2, 1, 2.0)])
-    (served,) = build_history_rows(user_days, LAST_DAY).to_pylist()
+    user_features = pa.table({"user_id": ["u", "idle"], "tenure": [5.0, 9.0]})
+    idle, served = build_history_rows(user_days, user_features, LAST_DAY).to_pylist()
     (trained,) = compute_history(pa.array(["u"]), [user_days], LAST_DAY).tolist()
-    assert list(served.values()) == ["u", *trained]
+    assert list(served.values()) == ["u", *trained, 5]
+    assert list(idle.values()) == ["idle", *[None] * len(trained), 9]
