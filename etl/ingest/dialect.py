@@ -41,7 +41,7 @@ def count_line_forms(text_range: TextRange, layout: Layout) -> Counter[str]:
     """Return the number of lines of each form that `decide_dialect` considers."""
     counts = Counter[str]()
     for block in layout.read_blocks(text_range):
-        masks = {}
+        masks: dict[str, np.ndarray] = {}
         if b'"' in block:
             masks |= _classify_quotes(_select_lines(block, '"'), layout)
         if layout.separator == "\t" and b"\\" in block:

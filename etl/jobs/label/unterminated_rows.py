@@ -60,7 +60,7 @@ def _inspect_file(
     if not (line_start := max(tail.rfind(b"\n"), tail.rfind(b"\r")) + 1):
         return outdated, []
     last_line = replace(part.text_range, start=size - len(tail) + line_start)
-    file_identity = {
+    file_identity: dict[str, Any] = {
         "file_size": size,
         "head_digest": _digest_bytes(head[:size]),
         "tail_digest": _digest_bytes(tail),

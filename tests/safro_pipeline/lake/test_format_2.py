@@ -77,6 +77,8 @@ def test_histories_are_as_released(format_2):
         assert histories.get(expected["request"]["user_id"]) == expected["request"]["history"]
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_next_night_equals_a_backfill_and_rollout_and_train_continue(run_command):
     inputs = (
         f"inputs/log inputs/queries.csv inputs/served inputs/next --through {NEXT_DAY} "
