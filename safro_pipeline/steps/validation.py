@@ -94,7 +94,9 @@ def find_window(manifest: Manifest, settings: Settings) -> Window:
 
 def get_file_day(file: DataFile) -> date:
     """Return the day of all rows of `file`, or else `date.max`, which every range includes."""
-    return file.partition.get("day") or get_shard_day(file.partition.get("shard", 0)) or date.max
+    if "shard" in file.partition:
+        return get_shard_day(file.partition["shard"])
+    return file.partition.get("day") or date.max
 
 
 def store_results(gate: QualityGate, context: StepContext, stage: str, manifest: Manifest) -> None:
