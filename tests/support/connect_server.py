@@ -27,7 +27,7 @@ def connect_server(spark):
         "spark.ui.enabled": "false",
         "spark.sql.shuffle.partitions": 2,
         "spark.driver.extraJavaOptions": "-XX:+UseParallelGC -XX:TieredStopAtLevel=1",
-        "spark.driver.extraClassPath": os.pathsep.join(JarCache(with_s3=False).list_jars()),
+        "spark.driver.extraClassPath": os.pathsep.join(JarCache().list_jars()),
         "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
         "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
     }
