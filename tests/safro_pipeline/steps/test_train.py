@@ -101,16 +101,19 @@ def test_crash_before_each_write_keeps_old_model_and_rerun_finishes(cli, lake, m
         write(location, content)
 
     (lake / "promotion.json").unlink()
+    # Without guardrails, even a small run gains enough to be promoted.
+    command = ("train", "--lake", lake, "--set", "guardrails.max_loss=1", *SMALL_RUN)
+    cli(*command, "--no-promote")
     monkeypatch.setattr(storage, "write_bytes", write_on_second_try)
     while True:
         assert Ranker.load(lake).model == "production"
         assert Ranker.load(lake, "latest").rank("q", [[1, 1, 1, 1]]).order.tolist() == [0]
         try:
-            result = cli("train", "--lake", lake, "--set", "evaluation.min_query_users=5")
+            result = cli(*command)
             break
         except InjectedCrash:
             continue
-    undisturbed, *_, last = RunRegistry(lake).list_runs()
+    _, undisturbed, *_, last = RunRegistry(lake).list_runs()
     assert {"reward_model.safetensors", "policy.onnx", "promotion.json"} < {n for n, _ in crashed}
     assert (result.stdout, Ranker.load(lake).model) == ("promoted\n", last.run_id)
     assert (last.policy, last.evaluation) == (undisturbed.policy, undisturbed.evaluation)

@@ -44,4 +44,9 @@ def test_confounded_log_misleads_reward_model_but_not_gate(cli, tmp_path):
     challenger, incumbent = evaluation.offline["challenger"], evaluation.offline["incumbent"]
     assert (result.code, evaluation.promotable) == (0, False)
     assert challenger.reward_model > incumbent.reward_model + 0.02
-    assert Yardstick(World()).share_of_gain(served_by(Ranker.load(lake, "latest"))) < 0.15
+    # On a sound log a policy lowers the click weight and beats every fixed vector. A misled one
+    # does neither.
+    assert challenger.weights[0] > incumbent.weights[0]
+    yardstick = Yardstick(World(), 3000)
+    best_fixed = yardstick.satisfaction(create_fixed_policy(yardstick.best_fixed))
+    assert yardstick.satisfaction(served_by(Ranker.load(lake, "latest"))) < best_fixed
