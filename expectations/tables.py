@@ -22,8 +22,10 @@ from safro.lake.delta_files import DataFile, read_footer
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
-# Up to this size the driver validates sooner than workers, which must import Great Expectations.
-MAX_DRIVER_BYTES = 96 << 20
+# A Python worker takes as long to import Great Expectations as to validate some hundreds of MB. So
+# the driver validates small inputs: files batch by batch, and a DataFrame as one batch.
+MAX_DRIVER_FILE_BYTES, MAX_DRIVER_FRAME_BYTES = 384 << 20, 96 << 20
+_TASK_SIZE_FACTOR = 16  # tasks that read files hold one batch at a time, and can be few and large
 
 
 class TableFiles(NamedTuple):
@@ -53,10 +55,11 @@ def validate_files(gate: QualityGate, spark: SparkSession, inputs: Sequence[Tabl
 
     items = [(table, file) for table, files, _ in inputs for file in files]
     sizes = [COMPRESSION_RATIO * file.size for _, file in items]
-    if sum(sizes) <= MAX_DRIVER_BYTES:
+    if sum(sizes) <= MAX_DRIVER_FILE_BYTES:
         results = [compute_metrics(items)]
     else:
-        results = run_tasks(spark, compute_metrics, plan_tasks(spark, items, sizes))
+        tasks = plan_tasks(spark, items, [size / _TASK_SIZE_FACTOR for size in sizes])
+        results = run_tasks(spark, compute_metrics, tasks)
     metrics = defaultdict(list)
     for name, batch_metrics in chain.from_iterable(results):
         metrics[name].append(batch_metrics)
@@ -73,7 +76,7 @@ def validate_frame(gate: QualityGate, source: TableFiles, rows: DataFrame) -> No
     stored_types = dict(rows.dtypes)
     rows = conform_frame(table, rows).select(*validator.columns)
     byte_count = COMPRESSION_RATIO * sum(file.size for file in files)
-    if byte_count <= MAX_DRIVER_BYTES:
+    if byte_count <= MAX_DRIVER_FRAME_BYTES:
         metrics = [validator.compute_metrics(rows.toArrow())]
     else:
         rows = rows.repartition(count_tasks(rows.sparkSession, byte_count), *table.key)

@@ -55,7 +55,8 @@ def read_pages(gate, directory):
     ids=["driver", "tasks"],
 )
 def test_files_and_frames_give_the_same_failures(spark, tmp_path, monkeypatch, max_driver_bytes):
-    monkeypatch.setattr(tables, "MAX_DRIVER_BYTES", max_driver_bytes)
+    monkeypatch.setattr(tables, "MAX_DRIVER_FILE_BYTES", max_driver_bytes)
+    monkeypatch.setattr(tables, "MAX_DRIVER_FRAME_BYTES", max_driver_bytes)
     writer, inputs, file_gate, frame_gate = (
         DataFileWriter(str(tmp_path)),
         [],

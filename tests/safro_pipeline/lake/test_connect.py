@@ -20,7 +20,7 @@ from pyspark import SparkContext
 from etl.engine import tasks
 from expectations import tables
 from safro_cli.main import main
-tasks._MIN_TASK_BYTES = tables.MAX_DRIVER_BYTES = 1
+tasks._MIN_TASK_BYTES = tables.MAX_DRIVER_FILE_BYTES = tables.MAX_DRIVER_FRAME_BYTES = 1
 for arguments in json.loads(sys.argv[1]):
     if code := main(arguments, standalone_mode=False):
         sys.exit(code)
