@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,7 +18,6 @@ from great_expectations.core import ExpectationValidationResult
 from great_expectations.execution_engine import PandasExecutionEngine
 from great_expectations.execution_engine.pandas_batch_data import PandasBatchData
 from great_expectations.expectations.expectation import Expectation
-from great_expectations.util import convert_to_json_serializable
 from great_expectations.validator.metric_configuration import (
     MetricConfiguration,
     MetricConfigurationID,
@@ -66,7 +66,9 @@ class BatchValidator:
             resolved, _ = MetricsCalculator(engine).compute_metrics(
                 configurations, {"catch_exceptions": False}
             )
-            metrics |= {m.id: convert_to_json_serializable(resolved[m.id]) for m in configurations}
+            for metric in configurations:
+                value = resolved[metric.id]  # Data Docs cannot format a NumPy scalar
+                metrics[metric.id] = value.item() if isinstance(value, np.generic) else value
         return metrics
 
     def evaluate_metrics(

@@ -94,10 +94,14 @@ def filter_days(rows: DataFrame, first_day: date) -> DataFrame:
 
 
 def conform_frame(table: Table, rows: DataFrame) -> DataFrame:
-    """Return `rows` with nulls for each column that it lacks, or has with another type."""
+    """Return the columns of `table`: null where `rows` lacks one, or has another type."""
     stored_types = dict(rows.dtypes)
-    wrong = {name: kind for name, kind in table.columns.items() if stored_types.get(name) != kind}
-    return rows.withColumns({name: F.lit(None).cast(kind) for name, kind in wrong.items()})
+    return rows.select(
+        *(
+            name if stored_types.get(name) == kind else F.lit(None).cast(kind).alias(name)
+            for name, kind in table.columns.items()
+        )
+    )
 
 
 def _compute_partition(

@@ -4,6 +4,7 @@ import pytest
 
 from etl.jobs.metrics.daily_metrics import DailyMetric, compute_daily_metrics
 from etl.jobs.metrics.day_totals import DayTotals
+from expectations.data_docs import write_data_docs
 from expectations.drift import build_drift_suite, compute_usual_range
 from expectations.gate import QualityGate
 from expectations.settings import QualitySettings
@@ -47,6 +48,17 @@ def test_changed_score_drifts(moments):
     totals[DAYS[-1]] = DayTotals(score_moments={"click": moments})
     metrics = compute_daily_metrics(build_manifest(USUAL), totals)
     assert find_drifted(metrics) == {"mean_score_click", "spread_of_score_click"}
+
+
+def test_data_docs_show_the_newest_value_and_its_range(tmp_path):
+    metrics = [DailyMetric("reformulation_rate", day, 0.2, 0.01) for day in DAYS[:-1]]
+    metrics.append(DailyMetric("reformulation_rate", DAYS[-1], 0.375, 0.01))
+    gate = QualityGate()
+    gate.run_suite(*build_drift_suite(metrics, False, QualitySettings()))
+    write_data_docs(gate.validations, str(tmp_path))
+    page = (tmp_path / "newest_day.html").read_text()
+    assert f"The value of {DAYS[-1]} must be from 0.15 to 0.25." in page
+    assert "0.375" in page
 
 
 def test_thin_day_fails_with_no_history():
