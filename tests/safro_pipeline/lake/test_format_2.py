@@ -35,6 +35,14 @@ def run_command(cli, format_2):
     return run_successfully
 
 
+def read_approximately(lake, table):
+    """Another processor wrote the archive, and may round `log` and `exp` differently."""
+    return [
+        {name: pytest.approx(v, rel=1e-12) if type(v) is float else v for name, v in row.items()}
+        for row in read_table(lake, table)
+    ]
+
+
 def assert_decisions_are_as_released(ranker):
     decisions = json.loads(Path("decisions.json").read_text())
     assert {expected["model"] for expected in decisions} == {"first", "second", "production"}
@@ -94,7 +102,7 @@ def test_next_night_equals_a_backfill_and_rollout_and_train_continue(run_command
     run_command(f"label {inputs} --lake backfill --set labels.related=lexical")
     run_command("forget --users inputs/forgotten.txt --lake backfill")
     for table in ("events", "feedback", "activity", "searches", "user_days", "labels"):
-        assert read_table("lake", table) == read_table("backfill", table), table
+        assert read_table("lake", table) == read_approximately("backfill", table), table
     assert_decisions_are_as_released(Ranker.load("lake"))
 
     run_command("rollout --lake lake")
