@@ -10,7 +10,7 @@ import re
 from collections.abc import Buffer, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, NoReturn
 
 import obstore
@@ -19,18 +19,28 @@ from obstore.exceptions import BaseError
 from obstore.store import ObjectStore, from_url
 from pyarrow.fs import FileInfo, FileSelector, FileSystemHandler, FileType
 
-from safro.errors import TransientError
+from safro.errors import SettingsError, TransientError
 from safro.lake import storage
 
 
 def open_object_store(location: str) -> tuple[ObjectStore, str]:
     """Return the client of a remote location's bucket or container, and the location's key."""
+    if _get_first_pid() != os.getpid():  # a request would wait for ever on the parent's threads
+        raise SettingsError(
+            f"Cannot reach {location} from a process that was forked after its parent used the "
+            "object store. Load the Ranker after the fork, or start processes with spawn."
+        )
     scheme, _, bucket, key = f"{location}/".split("/", 3)
     options = frozenset(storage.get_delta_options(location).items())
     variables = frozenset(
         (name, os.environ[name]) for name in os.environ if name.startswith(("AZURE_", "GOOGLE_"))
     )
     return _create_store(f"{scheme}//{bucket}", options, variables), key.rstrip("/")
+
+
+@cache
+def _get_first_pid() -> int:
+    return os.getpid()
 
 
 @lru_cache

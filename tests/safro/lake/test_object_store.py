@@ -1,6 +1,7 @@
 """Lakes and logs on each cloud's emulator, without Spark."""
 
 import base64
+import multiprocessing
 import os
 import random
 import socket
@@ -13,7 +14,7 @@ from etl.ingest.files import list_files
 from etl.ingest.text import open_decompressed
 from etl.tables import lease
 from safro import Ranker
-from safro.errors import LockError
+from safro.errors import LockError, SettingsError
 from safro.lake import storage
 from tests.support.bundles import create_lake, set_served
 from tests.support.small_lake import publish_user, read_users
@@ -113,3 +114,11 @@ def test_unreachable_store_exits_1(azure_container, cli_without_spark, monkeypat
         unused.bind(("127.0.0.1", 0))
         monkeypatch.setenv("AZURE_STORAGE_ENDPOINT", "http://{}:{}".format(*unused.getsockname()))
         assert cli_without_spark("status", "--lake", f"{azure_container}/lake").code == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_read_in_a_forked_process_raises_instead_of_hanging(azure_container):
+    location = f"{azure_container}/forked"
+    storage.write_bytes(location, b"content")
+    with multiprocessing.get_context("fork").Pool(1) as pool, pytest.raises(SettingsError):
+        pool.apply_async(storage.read_bytes, [location]).get(timeout=60)

@@ -1,10 +1,13 @@
 """The commands, each with its own JVM, on a log and a lake in Azurite."""
 
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
+from safro import Ranker
 from safro.lake import storage
 from tests.support.cloud_emulators import AZURE_KEY
 from tests.support.logs import read_table
@@ -26,7 +29,7 @@ def run_command(*arguments):
     assert AZURE_KEY not in result.stdout + result.stderr
 
 
-def test_spark_compacts_a_table(azure_container, tmp_path):
+def test_spark_compacts_a_table(azure_container):
     for user_id in ("ann", "bob"):
         lake = publish_user(f"{azure_container}/compacted", user_id, append=True)
     run_command("vacuum", "--keep-days=0", "--lake", lake.location)
@@ -45,3 +48,18 @@ def test_labels_equal_those_of_a_local_lake(azure_container, cli, tmp_path):
     assert read_table(lake, "labels") == read_table(tmp_path / "lake", "labels")
     files = [file for file, _ in storage.walk_files(lake)]
     assert not any(AZURE_KEY.encode() in storage.read_bytes(file) for file in files)
+
+
+def test_run_and_forget_continue_a_released_lake(azure_container, tmp_path):
+    shutil.unpack_archive(Path(__file__).parents[2] / "fixtures/format_2.tar.xz", tmp_path)
+    root = f"{azure_container}/released"
+    for path in filter(Path.is_file, tmp_path.rglob("[!.]*")):
+        storage.write_bytes(f"{root}/{path.relative_to(tmp_path)}", path.read_bytes())
+    lake = f"{root}/lake"
+
+    run_command("run", f"{root}/inputs/next", "--through=2025-03-11", "--lake", lake)
+    assert Ranker.load(lake, model="latest").model not in ("first", "second")
+    user_id = read_table(lake, "examples")[0]["user_id"]
+    storage.write_bytes(f"{root}/ids", user_id.encode())
+    run_command("forget", "--users", f"{root}/ids", "--lake", lake)
+    assert user_id not in {row["user_id"] for row in read_table(lake, "events")}
