@@ -1,4 +1,4 @@
-"""Generate docs/commands.md and docs/settings.md. With --check, exit 1 if either is stale."""
+"""Generate the command, setting and table references. With --check, exit 1 if one is stale."""
 
 import json
 import sys
@@ -9,6 +9,8 @@ from typing import Any
 import click
 from pydantic import BaseModel
 
+from etl.schemas import ALL_TABLES
+from etl.table_comments import COLUMN_COMMENTS, TABLE_COMMENTS
 from safro_cli.main import main
 from safro_pipeline.settings import Settings
 
@@ -42,6 +44,11 @@ columns = { user_id = "uid", ts = "time", query = "text" }
 objectives = ["click", "long_play", "watch_time", "relevance"]
 production_weights = [0.4, 0.2, 0.2, 0.2]
 ```
+"""
+TABLES_INTRODUCTION = """
+Each is a Delta table at `<lake>/<name>`, and carries these comments. The Delta log holds each
+file's range of the columns marked under Statistics, so that readers skip files.
+[The lake](lake.md) says how they are published.
 """
 SHARED_OPTIONS = ("lake", "config", "assignments", "help")
 BOUNDS = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}
@@ -104,6 +111,26 @@ def format_section(section: BaseModel, path: str, described: dict[type, str]) ->
         yield from format_section(value, f"{path}.{name}".lstrip("."), described)
 
 
+def format_tables() -> Iterator[str]:
+    """Yield the lines of the table reference."""
+    yield from ("# Tables", "", NOTICE, TABLES_INTRODUCTION)
+    for table in ALL_TABLES:
+        key, partitions = (", ".join(f"`{n}`" for n in ns) for ns in (table.key, table.partitions))
+        partitioning = f" Partitioned by {partitions}." if partitions else ""
+        yield from (
+            f"## {table.name}",
+            "",
+            TABLE_COMMENTS[table.name],
+            f"Key: {key}.{partitioning}",
+        )
+        yield from ("", "| Column | Type | Statistics | Comment |", "| --- | --- | --- | --- |")
+        for name, sql_type in table.columns.items():
+            statistics = "yes" if name in table.statistics_columns else ""
+            comment = COLUMN_COMMENTS[table.name][name]
+            yield f"| `{name}` | `{sql_type}` | {statistics} | {comment} |"
+        yield ""
+
+
 def format_default(value: Any) -> str:
     """Return the table cell of a default value."""
     return "unset" if value in (None, [], {}) else f"`{escape_cell(json.dumps(value))}`"
@@ -118,6 +145,7 @@ if __name__ == "__main__":
     for file_name, lines in {
         "commands.md": format_commands(),
         "settings.md": format_settings(),
+        "tables.md": format_tables(),
     }.items():
         page, content = DOCS / file_name, "\n".join(lines)
         if "--check" not in sys.argv:

@@ -18,11 +18,10 @@ from safro.lake.delta_files import (
     find_equal_version,
     list_table_files,
     open_delta_table,
+    read_commit,
     read_commit_times,
 )
 from safro.lake.manifest import Manifest
-
-MIN_COMMITS_TO_TRIM = 10  # fewer are not worth a checkpoint
 
 
 class DeletionTotals(NamedTuple):
@@ -69,11 +68,23 @@ def delete_unreferenced_files(
     return DeletionTotals(file_count, byte_count)
 
 
-def trim_delta_log(location: str, first_version: int, pinned_versions: Collection[int]) -> None:
+def delete_foreign_commits(location: str, published: int, pinned_versions: Collection[int]) -> None:
+    """Trim the log to `published` if it has another writer's statement, which may quote an id."""
+    commits = (read_commit(location, version) for version in read_commit_times(location))
+    if any(commit.changes_rows and not commit.is_own for commit in commits):
+        trim_delta_log(location, published, pinned_versions, min_commit_count=1)
+
+
+def trim_delta_log(
+    location: str,
+    first_version: int,
+    pinned_versions: Collection[int],
+    min_commit_count: int = 10,  # fewer are not worth a checkpoint
+) -> None:
     """Delete the log entries before `first_version`, except those of `pinned_versions`."""
     older_versions = {version for version in read_commit_times(location) if version < first_version}
     expired_versions = older_versions.difference(pinned_versions)
-    if len(expired_versions) < MIN_COMMITS_TO_TRIM:
+    if len(expired_versions) < min_commit_count:
         return
     # In ascending order, so that `_last_checkpoint` ends up naming one that stays longest.
     for version in sorted({*(older_versions - expired_versions), first_version}):

@@ -51,19 +51,18 @@ def commit_change(location: str, head: DeltaTable, change: TableChange) -> int:
     try:
         _complete_metadata(head, table)
         version = head.version()
-        if actions:
-            head.create_write_transaction(
-                actions,
-                "append",
-                head.schema(),
-                list(table.partitions),
-                commit_properties=_COMMIT_PROPERTIES,
-            )
+        head.create_write_transaction(
+            actions,
+            "append",
+            head.schema(),
+            list(table.partitions),
+            commit_properties=_COMMIT_PROPERTIES,
+        )
     except CommitFailedError as error:
         raise TransientError(
             f"Cannot commit to the table `{table.name}`: {error}. Nothing was published; run again."
         ) from None
-    return version + bool(actions)
+    return version + 1
 
 
 def _build_schema(table: Table) -> Schema:

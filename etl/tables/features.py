@@ -4,7 +4,13 @@ from deltalake import DeltaTable
 
 from safro.errors import LakeStateError
 
-_SUPPORTED_FEATURES = {"changeDataFeed", "vacuumProtocolCheck"}
+# DROP FEATURE leaves the last two behind.
+_SUPPORTED_FEATURES = {
+    "changeDataFeed",
+    "vacuumProtocolCheck",
+    "checkpointProtection",
+    "domainMetadata",
+}
 # A protocol may list these without using them. Their use shows in a property or a column.
 _OPTIONAL_FEATURES = {"appendOnly", "invariants", "checkConstraints", "generatedColumns"}
 _REFUSED_FLAGS = ("delta.appendOnly", "delta.randomizeFilePrefixes")
@@ -30,5 +36,6 @@ def check_features(name: str, head: DeltaTable) -> None:
     if causes:
         raise LakeStateError(
             f"The table `{name}` has {', '.join(causes)}, which SaFRO cannot write with. Nothing "
-            "was changed. See `Other Delta writers` in docs/lake.md for how to remove that."
+            "was changed. Remove that with ALTER TABLE ... DROP FEATURE, DROP CONSTRAINT or UNSET "
+            "TBLPROPERTIES."
         )

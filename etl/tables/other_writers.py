@@ -27,7 +27,7 @@ class TableHead(NamedTuple):
     """A table's newest version, compared with its published one."""
 
     table: DeltaTable
-    revert: TableChange | None = None  # undoes the commits of a crashed run
+    change: TableChange | None = None  # reverts a crashed run, or marks an accepted change
     foreign_change: str | None = None  # says why the rows differ, if they cannot be reverted
 
 
@@ -56,7 +56,7 @@ def inspect_head(location: str, table: Table, published: int) -> TableHead:
             "which does not exist. Nothing was changed. RESTORE the table to a version that is "
             "whole, then run `safro label --restate`."
         )
-    return TableHead(head, None, cause)
+    return TableHead(head, TableChange(table) if cause else None, cause)
 
 
 def create_foreign_change_error(table: Table, cause: str) -> LakeStateError:

@@ -8,6 +8,7 @@ import pyarrow as pa
 from etl.engine.tasks import Stage, plan_tasks
 from etl.schemas import Table
 from etl.tables.data_files import COMPRESSION_RATIO, iter_data_file, merge_batches
+from etl.tables.snapshot import LakeSnapshot
 from safro.lake import storage
 from safro.lake.delta_files import DataFile, find_equal_version
 
@@ -15,11 +16,11 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
 
-def read_table(spark: SparkSession, lake: str, table: Table, version: int) -> DataFrame:
-    """Return the rows of `version` of `table`, read by delta-spark."""
+def read_table(spark: SparkSession, snapshot: LakeSnapshot, table: Table) -> DataFrame:
+    """Return the published rows of `table`, read by delta-spark."""
     from etl.engine.connectors import to_spark_path
 
-    location = storage.join_path(lake, table.name)
+    location, version = storage.join_path(snapshot.lake, table.name), snapshot.versions[table.name]
     reader = spark.read.format("delta").option("versionAsOf", find_equal_version(location, version))
     return reader.load(to_spark_path(location))
 

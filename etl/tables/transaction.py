@@ -98,7 +98,11 @@ class Transaction:
         """Validate `update`, commit it to each table, and return the manifest to publish."""
         validate(update)
         self.confirm_lock()
-        changes = [*update.changes, *update.removals]
+        changes = [
+            change
+            for change in (*update.changes, *update.removals)
+            if change.added or change.removed or change.table not in self.snapshot
+        ]
         heads = [self._open_head(change) for change in changes]
         self.file_writer = DataFileWriter(self.lake.location)  # a commit may name the old one's
         versions = dict(self.manifest.tables)
@@ -132,7 +136,10 @@ class Transaction:
 
     def finish_forget(self) -> None:
         """Delete the old table versions that `forget` did not spare, and clear its flag."""
-        self.expire({EXAMPLES.name: self.manifest.forget_kept_examples}, datetime.now(UTC))
+        kept = {EXAMPLES.name: self.manifest.forget_kept_examples}
+        self.expire(kept, datetime.now(UTC))
+        for name, version in self.manifest.tables.items():
+            cleanup.delete_foreign_commits(self.lake.get_path(name), version, kept.get(name, ()))
         self.publish(self.manifest.with_changes(forget_pending=False, forget_kept_examples=()))
 
     def reconcile_tables(self, accept_changes: bool = False) -> None:
@@ -140,10 +147,10 @@ class Transaction:
         tables = [table for table in ALL_TABLES if table in self.snapshot]
         heads = {table.name: self._inspect_head(table, accept_changes) for table in tables}
         versions = {}
-        for name, (head, revert, _) in sorted(heads.items()):
+        for name, (head, change, _) in sorted(heads.items()):
             self.confirm_lock()
             location = self.lake.get_path(name)
-            versions[name] = commit_change(location, head, revert) if revert else head.version()
+            versions[name] = commit_change(location, head, change) if change else head.version()
         manifest = self.manifest.with_changes(tables=versions)
         if accepted := [name for name, head in heads.items() if head.foreign_change]:
             logger.info(f"Accepting another writer's changes of: {', '.join(accepted)}.")

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime
 from itertools import count, takewhile
 from typing import Any, NamedTuple
@@ -81,22 +82,22 @@ def find_equal_version(location: str, version: int) -> int:
 
 def iter_commits(location: str, after_version: int) -> Iterator[Commit]:
     """Yield the consecutive commits that follow `after_version`."""
-    for version in count(after_version + 1):
-        try:
-            text = storage.read_bytes(storage.join_path(location, DELTA_LOG, f"{version:020}.json"))
-        except FileNotFoundError:
-            return
-        actions = list(map(json.loads, text.splitlines()))
-        info = next((action["commitInfo"] for action in actions if "commitInfo" in action), {})
-        added, removed = ([a[key] for a in actions if key in a] for key in ("add", "remove"))
-        operation, changed = info.get("operation", "unknown"), added + removed
-        # An unmarked commit that writes files with SaFRO's names is an earlier release's.
-        is_own = COMMIT_MARKER.items() <= info.items() or (
-            operation == "WRITE" and any(DATA_FILE_NAME.search(file["path"]) for file in added)
-        )
-        yield Commit(
-            version, operation, is_own, bool(changed), any(f["dataChange"] for f in changed)
-        )
+    with suppress(FileNotFoundError):
+        yield from (read_commit(location, version) for version in count(after_version + 1))
+
+
+def read_commit(location: str, version: int) -> Commit:
+    """Return the log entry of `version`, or raise FileNotFoundError."""
+    text = storage.read_bytes(storage.join_path(location, DELTA_LOG, f"{version:020}.json"))
+    actions = list(map(json.loads, text.splitlines()))
+    info = next((action["commitInfo"] for action in actions if "commitInfo" in action), {})
+    added, removed = ([a[key] for a in actions if key in a] for key in ("add", "remove"))
+    operation, changed = info.get("operation", "unknown"), added + removed
+    # An unmarked commit that writes files with SaFRO's names is an earlier release's.
+    is_own = COMMIT_MARKER.items() <= info.items() or (
+        operation == "WRITE" and any(DATA_FILE_NAME.search(file["path"]) for file in added)
+    )
+    return Commit(version, operation, is_own, bool(changed), any(f["dataChange"] for f in changed))
 
 
 def read_footer(location: str) -> pq.FileMetaData:

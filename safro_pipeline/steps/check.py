@@ -72,7 +72,7 @@ def _validate_tables(context: StepContext, snapshot: LakeSnapshot, days: int | N
         files = [file for file in snapshot.list_files(table) if get_file_day(file) >= first_day]
         row_count = _count_expected_rows(manifest, table, first_day, sum(f.rows for f in files))
         expected = get_expected_totals(manifest, settings, row_count, first_day)
-        rows = read_table(context.open_spark(), snapshot.lake, table, snapshot.versions[table.name])
+        rows = read_table(context.open_spark(), snapshot, table)
         validate_frame(gate, TableFiles(table, files, expected), filter_days(rows, first_day))
         if expectations := custom.get(table.name):
             rows = filter_days(conform_frame(table, rows), min(first_day, window.first_day))

@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import date
 
 from etl.jobs.forget.denylist import Denylist
-from etl.jobs.forget.denylist_scan import add_searches, find_matching_days, find_user_events
+from etl.jobs.forget.denylist_scan import extend_denylist, find_matching_days
 from etl.jobs.forget.removal import find_versions_with_users, remove_denylisted_rows, remove_users
 from etl.schemas import ACTIVITY, EVENTS, FEEDBACK, REJECTS
 from safro.errors import InputError
@@ -50,9 +50,8 @@ def forget_users(context: StepContext, user_ids: Sequence[str]) -> list[str]:
             transaction.file_writer,
         )
         with log_step("Finding the users' rows"):
-            denylist = Denylist.read(lake.location, published).with_users(user_ids)
-            events = find_user_events(spark, snapshot, denylist)
-            denylist = add_searches(spark, snapshot, denylist, events)
+            denylist = Denylist.read(lake.location, published)
+            denylist, events = extend_denylist(spark, snapshot, denylist, user_ids)
             days_by_table = {EVENTS.name: set(events["day"].unique().to_pylist())} | {
                 table.name: find_matching_days(spark, snapshot, denylist, table)
                 for table in (FEEDBACK, ACTIVITY, REJECTS)

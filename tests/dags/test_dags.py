@@ -58,6 +58,7 @@ def test_failed_check_skips_training_and_runs_rollout(airflow):
 
 
 @pytest.mark.slow
+@pytest.mark.ci
 def test_model_asset_is_emitted_on_promotion_and_rollback(airflow):
     for promoted in ("first", "first", ""):
         airflow.environment["RECORDER_PROMOTED"] = promoted
@@ -111,6 +112,7 @@ def test_airflow_exits_2_for_port_in_use(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.ci
 def test_nightly_dag_runs_the_real_commands(airflow, cli):
     cli("simulate", airflow.home / "log", "--users", 1500, "--days", 10, "--start", "2026-03-01")
     (airflow.home / "safro.toml").write_text('[labels]\nrelated = "lexical"')

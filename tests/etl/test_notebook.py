@@ -46,7 +46,7 @@ def test_daylight_saving_adds_no_hour_and_through_is_inferred(spark):
     assert sorted((row.query, row.gap_s) for row in labels) == [("a", 120)] * 2 + [("b", None)] * 2
 
 
-def test_an_empty_log_has_no_labels_and_a_missing_column_is_refused(spark):
+def test_empty_log_has_no_labels_and_a_missing_column_is_refused(spark):
     log = spark.createDataFrame([], "user_id string, ts timestamp, query string")
     labels = label_searches(log, SETTINGS)
     assert (labels.columns, labels.count()) == (list(LABELS.columns), 0)

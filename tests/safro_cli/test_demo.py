@@ -7,6 +7,7 @@ from safro import Ranker
 
 
 @pytest.mark.slow
+@pytest.mark.ci
 def test_demo_promotes_policy_with_true_gain_over_fixed_weights(cli, tmp_path):
     outcome = cli("demo", "--lake", tmp_path)
     logging, best_fixed, policy, _ = map(float, re.findall(r"^  (\S+)", outcome.stdout, re.M))

@@ -7,7 +7,7 @@ from safro_pipeline.progress import log_step
 from training.progress import track_loop
 
 
-def test_a_step_describes_its_innermost_loop():
+def test_step_describes_its_innermost_loop():
     with log_step("Training") as step:
         with track_loop(20, "batches") as outer:
             outer.done += 5

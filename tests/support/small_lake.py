@@ -6,6 +6,7 @@ from datetime import date
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from etl.schemas import ACTIVITY
 from etl.tables.data_files import read_data_files
@@ -52,6 +53,15 @@ def read_users(lake, table=ACTIVITY, version=None):
 def read_tree(directory):
     """Return the content of every file below `directory`, by path."""
     return {path: path.read_bytes() for path in Path(directory).rglob("*") if path.is_file()}
+
+
+def find_files_with(lake, text):
+    def contains_text(file):
+        if file.suffix == ".parquet":
+            return text in str(pq.ParquetFile(file).read().to_pydict())
+        return text.encode() in file.read_bytes()
+
+    return [file for file in lake.rglob("*") if file.is_file() and contains_text(file)]
 
 
 def age_files(directory, days):

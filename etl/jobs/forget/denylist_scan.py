@@ -1,47 +1,40 @@
 """Scanning a lake's input tables for the searches and days of forgotten users."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from datetime import date
-from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from pyspark.sql import SparkSession
+from pyspark.sql import functions as F
 
 from etl.engine.exchange import reduce_values
 from etl.jobs.forget.denylist import Denylist, list_identifying_columns
 from etl.schemas import EVENTS, Table
-from etl.tables.data_files import select_schema
-from etl.tables.scan import scan_files
+from etl.tables.scan import read_table, scan_files
 from etl.tables.snapshot import LakeSnapshot
 
-if TYPE_CHECKING:
-    from pyspark.sql import SparkSession
 
-_SEARCH_COLUMNS = ["user_id", "search_id", "day"]
+def extend_denylist(
+    spark: SparkSession, snapshot: LakeSnapshot, denylist: Denylist, user_ids: Sequence[str]
+) -> tuple[Denylist, pa.Table]:
+    """Return `denylist` with the users and their search ids, and the keys of their events.
 
-
-def find_user_events(spark: SparkSession, snapshot: LakeSnapshot, denylist: Denylist) -> pa.Table:
-    """Return `user_id`, `search_id` and `day` of each stored event of a forgotten user."""
-    return _select_events(spark, snapshot, lambda rows: denylist.match_users(rows["user_id"]))
-
-
-def add_searches(
-    spark: SparkSession, snapshot: LakeSnapshot, denylist: Denylist, user_events: pa.Table
-) -> Denylist:
-    """Return `denylist` with the search ids of `user_events`, so that their feedback matches.
-
-    An id that another user also has matches only feedback that is close to the search in time.
+    The ids let their feedback match. One that another user also has matches only feedback that is
+    close to the search in time. The keys are the distinct `user_id`, `search_id` and `day`.
     """
-    if not len(search_ids := pc.unique(user_events["search_id"]).drop_null()):
-        return denylist
-    events = _select_events(spark, snapshot, lambda rows: pc.is_in(rows["search_id"], search_ids))
-    shared_ids = pc.unique(events["search_id"].filter(~denylist.match_users(events["user_id"])))
-    is_shared = pc.is_in(user_events["search_id"], shared_ids)
+    events = read_table(spark, snapshot, EVENTS).select("user_id", "search_id", "day")
+    users = F.broadcast(spark.createDataFrame(pa.table({"user_id": user_ids})))
+    user_events = events.join(users, "user_id", "semi").distinct()
+    others = events.join(users, "user_id", "anti").join(user_events, "search_id", "semi")
+    rows, shared = user_events.toArrow(), others.select("search_id").distinct().toArrow()
+    is_shared = pc.is_in(rows["search_id"], shared["search_id"])
+    denylist = denylist.with_users(user_ids)
     entries = [
-        denylist.digest_searches(user_events.filter(is_shared)),
-        denylist.digest_searches(user_events.filter(pc.invert(is_shared)), any_day=True),
+        denylist.digest_searches(rows.filter(is_shared)),
+        denylist.digest_searches(rows.filter(pc.invert(is_shared)), any_day=True),
     ]
-    return denylist.with_entries(pa.concat_tables(entries))
+    return denylist.with_entries(pa.concat_tables(entries)), rows
 
 
 def find_matching_days(
@@ -54,11 +47,3 @@ def find_matching_days(
     batches = scan_files(spark, table, files, columns)
     days = batches.map(lambda rows: rows["day"].filter(denylist.match_rows(table, rows)).unique())
     return reduce_values(days, lambda parts: {day for part in parts for day in part.to_pylist()})
-
-
-def _select_events(
-    spark: SparkSession, snapshot: LakeSnapshot, create_mask: Callable[[pa.Table], object]
-) -> pa.Table:
-    batches = scan_files(spark, EVENTS, snapshot.list_files(EVENTS), _SEARCH_COLUMNS)
-    results = batches.map(lambda rows: rows.filter(create_mask(rows))).collect()
-    return pa.concat_tables([select_schema(EVENTS, _SEARCH_COLUMNS).empty_table(), *results])

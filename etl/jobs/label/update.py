@@ -109,7 +109,7 @@ def compute_update(
     # Days that received only duplicates have not changed, so this window may be smaller.
     write_window = _find_window(context, rewrite, files, through, restate)
     manifest, label_changes = _write_labels(context, manifest, result, write_window)
-    changes = [change for change in changes + label_changes if _is_needed(change, context.snapshot)]
+    changes = [change for change in changes + label_changes if _is_needed(change)]
     kept_inputs = list(chain.from_iterable(kept[first_input_index:]))
     accounts = _account_for_inputs(inputs, kept_inputs, result, plan)
     manifest = manifest.with_changes(
@@ -263,6 +263,5 @@ def _increment_revisions(
     return revisions
 
 
-def _is_needed(change: TableChange, snapshot: LakeSnapshot) -> bool:
-    is_missing = change.table in _REQUIRED_TABLES and change.table not in snapshot
-    return bool(change.added or change.removed or is_missing)
+def _is_needed(change: TableChange) -> bool:
+    return bool(change.added or change.removed or change.table in _REQUIRED_TABLES)

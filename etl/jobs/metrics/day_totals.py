@@ -1,28 +1,22 @@
 """Per-day totals that the manifest lacks. They are cached, so a night reads only changed days."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from datetime import date
-from functools import partial
-from typing import TYPE_CHECKING
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from pydantic import BaseModel, TypeAdapter, ValidationError
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
 
-from etl.engine.tasks import plan_tasks, run_tasks
 from etl.jobs.label.feedback_matches import count_matched_feedback, select_matchable_events
 from etl.schemas import EVENTS, FEEDBACK, REJECTS, Table
-from etl.tables.data_files import iter_data_file, read_data_files
+from etl.tables.scan import read_table
 from etl.tables.snapshot import LakeSnapshot
 from safro.digest import digest_values
 from safro.lake import storage
 from safro.lake.delta_files import DataFile
 
-if TYPE_CHECKING:
-    from pyspark.sql import SparkSession
-
+_MAX_FLOAT32 = 3.4e38
 _CACHE_VERSION = 1  # increment it when the definition of a total changes
 
 
@@ -76,22 +70,23 @@ class DayTotalsReader:
         return digest_values(_CACHE_VERSION, day, self._objectives, self._window_s, names)
 
     def _compute_totals(self, days: Sequence[date]) -> dict[date, DayTotals]:
-        spark, feedback_files = self._spark, self._list_files(FEEDBACK, days)
-        rejects = run_tasks(spark, _count_log_rejects, self._group_files(REJECTS, days))
-        rejected = sum(rejects, Counter[date]())
-        event_files = self._snapshot.list_files(EVENTS)
+        spark, snapshot = self._spark, self._snapshot
+        feedback_files, event_files = self._list_files(FEEDBACK, days), snapshot.list_files(EVENTS)
         matched = count_matched_feedback(spark, feedback_files, event_files, self._window_s)
-        moments: dict[tuple[str, date], np.ndarray] = defaultdict(lambda: np.zeros(3))
-        groups = self._group_files(EVENTS, days) if self._objectives else []
-        for result in run_tasks(spark, partial(_sum_score_moments, self._objectives), groups):
-            for objective, day, sums in result:
-                moments[objective, day] += sums
+        rejected, moments = Counter[date](), {}
+        if self._list_files(REJECTS, days):
+            rejects = self._read_days(REJECTS, days).where(F.col("source") == "log")
+            rejected.update(dict(rejects.groupBy("day").count().collect()))
+        if days and self._objectives:
+            moments = _sum_score_moments(self._read_days(EVENTS, days))
         return {
             day: DayTotals(
                 rejected_rows=rejected[day],
                 feedback_rows=sum(f.rows for f in feedback_files if f.partition["day"] == day),
                 matched_feedback_rows=matched[day],
-                score_moments={name: moments[name, day].tolist() for name in self._objectives},
+                score_moments={
+                    name: moments.get((name, day), [0, 0, 0]) for name in self._objectives
+                },
             )
             for day in days
         }
@@ -99,28 +94,17 @@ class DayTotalsReader:
     def _list_files(self, table: Table, days: Sequence[date]) -> list[DataFile]:
         return [file for file in self._snapshot.list_files(table) if file.partition["day"] in days]
 
-    def _group_files(self, table: Table, days: Sequence[date]) -> list[list[DataFile]]:
-        files = self._list_files(table, days)
-        return plan_tasks(self._spark, files, [file.size for file in files])
+    def _read_days(self, table: Table, days: Sequence[date]) -> DataFrame:
+        return read_table(self._spark, self._snapshot, table).where(F.col("day").isin(list(days)))
 
 
-def _count_log_rejects(files: Sequence[DataFile]) -> Counter[date]:
-    rows = read_data_files(REJECTS, files, ["day", "source"])
-    counts = pc.value_counts(rows["day"].filter(pc.equal(rows["source"], "log")))
-    return Counter({entry["values"]: entry["counts"] for entry in counts.to_pylist()})
-
-
-def _sum_score_moments(
-    objectives: Sequence[str], files: Sequence[DataFile]
-) -> list[tuple[str, date, np.ndarray]]:
-    """Return the count, sum and sum of squares of asinh(score) in each batch of the files."""
-    results = []
-    for file in files:
-        for rows in iter_data_file(EVENTS, file, ["scores"]):
-            for objective in objectives:
-                lists = pc.map_lookup(rows["scores"], pa.scalar(objective), "first")
-                scores = pc.list_flatten(lists).to_numpy().astype(np.float32)
-                values = np.arcsinh(scores[np.isfinite(scores)]).astype(np.float64)
-                sums = np.array([len(values), values.sum(), values @ values])
-                results.append((objective, file.partition["day"], sums))
-    return results
+def _sum_score_moments(events: DataFrame) -> dict[tuple[str, date], list[float]]:
+    """Return the count, sum and sum of squares of finite asinh(score), by objective and day."""
+    scores = events.select("day", F.explode("scores").alias("objective", "scores"))
+    scores = scores.select("objective", "day", F.explode("scores").alias("score"))
+    value = F.asinh("score")
+    finite = scores.where(F.abs("score") <= _MAX_FLOAT32)  # Spark orders NaN above every number
+    moments = finite.groupBy("objective", "day").agg(
+        F.count("*"), F.sum(value), F.sum(value * value)
+    )
+    return {(objective, day): sums for objective, day, *sums in moments.collect()}

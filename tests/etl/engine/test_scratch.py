@@ -14,7 +14,7 @@ os._exit(1)
 """
 
 
-def test_a_crashed_runs_directory_is_deleted_and_a_running_ones_is_kept(tmp_path, monkeypatch):
+def test_crashed_runs_directory_is_deleted_and_a_running_ones_is_kept(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     running = Path(create_scratch_directory())
     (running / "shuffle").write_text("running")

@@ -85,7 +85,7 @@ def test_jvm_replaces_a_damaged_class_archive(spark, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_an_unavailable_maven_mirror_is_a_transient_error(tmp_path, monkeypatch):
+def test_unavailable_maven_mirror_is_a_transient_error(tmp_path, monkeypatch):
     class UnavailableHandler(BaseHTTPRequestHandler):
         def do_GET(self):
             self.send_error(503)

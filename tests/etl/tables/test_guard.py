@@ -62,7 +62,7 @@ def test_check_inputs_refuses_an_input_inside_a_table(tmp_path):
 
 @pytest.mark.parametrize("command", [["label", "log.csv"], ["vacuum"], ["status"]])
 @pytest.mark.parametrize("deleted", ["manifest.json", "manifest*.json"])
-def test_a_missing_manifest_exits_2_and_changes_nothing(tmp_path, command, deleted):
+def test_missing_manifest_exits_2_and_changes_nothing(tmp_path, command, deleted):
     publish_user(tmp_path, "ann")
     for path in tmp_path.glob(deleted):
         path.unlink()
@@ -80,14 +80,14 @@ def test_copying_the_backup_recovers_a_missing_manifest(tmp_path):
     assert read_users(publish_user(tmp_path, "cat", append=True)) == ["ann", "bob", "cat"]
 
 
-def test_a_first_run_that_crashed_after_its_commits_can_be_repeated(tmp_path):
+def test_first_run_that_crashed_after_its_commits_can_be_repeated(tmp_path):
     lake = Lake(tmp_path)
     commit_user(lake, "unpublished")
     write_file(tmp_path / "quality" / "label.json")
     assert read_users(publish_user(tmp_path, "ann", append=True)) == ["ann"]
 
 
-def test_the_next_writer_finishes_an_interrupted_forget(tmp_path):
+def test_next_writer_finishes_an_interrupted_forget(tmp_path):
     lake = publish_user(tmp_path, "forgotten-user")
     commit_user(lake, "bob").with_changes(forget_pending=True).write(lake.location)
     assert any(b"forgotten-user" in content for content in read_tree(tmp_path).values())
@@ -96,7 +96,7 @@ def test_the_next_writer_finishes_an_interrupted_forget(tmp_path):
     assert not any(b"forgotten-user" in content for content in read_tree(tmp_path).values())
 
 
-def test_a_lock_timeout_exits_1(tmp_path, monkeypatch):
+def test_lock_timeout_exits_1(tmp_path, monkeypatch):
     monkeypatch.setattr(lock, "LOCK_TIMEOUT_S", 0)
     lake = publish_user(tmp_path, "ann")
     with begin_transaction(lake), pytest.raises(LockError) as raised, begin_transaction(lake):

@@ -26,6 +26,7 @@ from safro_pipeline.steps.vacuum import expire_old_files
 from tests.support.small_lake import (
     commit_changes,
     commit_user,
+    find_files_with,
     publish_user,
     read_tree,
     read_users,
@@ -81,9 +82,11 @@ def test_change_of_rows_is_refused_until_it_is_accepted(lake, operation, change_
     for run_command in (lambda: commit_user(lake, "cat"), lambda: expire_versions(lake)):
         with pytest.raises(LakeStateError, match=rf"`activity`.*commit 2 \({operation}\)"):
             run_command()
+    assert read_tree(lake.location) == before
     with begin_transaction(lake, accept_changes=True):
         pass  # as a `label --restate` that fails before it publishes
-    assert read_tree(lake.location) == before
+    with pytest.raises(LakeStateError):
+        commit_user(lake, "cat")
     accept_changes(lake)
     assert read_users(lake) == expected
 
@@ -162,7 +165,7 @@ def test_expiry_spares_a_new_uncommitted_file_and_forget_deletes_it(lake):
     assert not footerless.exists()
 
 
-def test_forget_deletes_change_data(lake):
+def test_forget_deletes_change_data_and_the_other_writers_statement(lake):
     open_table(lake).alter.set_table_properties({"delta.enableChangeDataFeed": "true"})
     compact_and_vacuum(lake)
     open_table(lake).delete("user_id = 'ann'")
@@ -171,7 +174,9 @@ def test_forget_deletes_change_data(lake):
     assert list(change_data.rglob("*.parquet"))
     with begin_transaction(lake) as transaction:
         transaction.finish_forget()
-    assert not list(change_data.rglob("*.parquet"))
+    assert not list(change_data.rglob("*.parquet")) and not find_files_with(
+        change_data.parent, "'ann'"
+    )
     assert read_users(publish_user(lake.location, "cat", append=True)) == ["bob", "cat"]
 
 
@@ -234,9 +239,9 @@ def test_every_column_has_a_comment():
         assert COLUMN_COMMENTS[table.name].keys() == table.columns.keys(), table.name
 
 
-def test_table_of_an_earlier_release_gains_comments_and_statistics_columns(format_2):
-    lake = Lake(format_2 / "lake")
-    commit_changes(lake, [TableChange(LABELS)])
+def test_table_of_an_earlier_release_gains_comments_and_statistics_columns(format_1):
+    lake = Lake(format_1 / "lake")
+    write_labels(lake, [5.0])
     table = DeltaTable(lake.get_path("labels"))
     comments = {column.name: column.metadata["comment"] for column in table.schema().fields}
     assert comments == COLUMN_COMMENTS["labels"]

@@ -45,7 +45,7 @@ def master_url(bucket, tmp_path_factory):
         yield url
 
 
-def test_a_cluster_and_s3_give_the_local_labels_and_a_ranker(cli, bucket, master_url, tmp_path):
+def test_cluster_and_s3_give_the_local_labels_and_a_ranker(cli, bucket, master_url, tmp_path):
     for log in (f"{bucket}/log", tmp_path / "log"):
         assert cli("simulate", log, "--users", 300, "--days", 8).code == 0
     assert cli("label", tmp_path / "log", "--lake", tmp_path / "lake").code == 0

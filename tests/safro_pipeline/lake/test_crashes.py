@@ -49,7 +49,7 @@ def assert_a_rerun_finishes(cli, label_arguments, lake, before):
     assert [event["query"] for event in read_table(lake, "events")].count(NEW_ROW[2]) == 1
 
 
-def test_a_second_run_waits_and_a_killed_one_leaves_no_lock(lake, label_arguments):
+def test_second_run_waits_and_a_killed_one_leaves_no_lock(lake, label_arguments):
     with acquire_lock(str(lake)):
         second = start_command(*label_arguments)
         wait_for_output(second, "Another run is writing")
@@ -60,8 +60,9 @@ def test_a_second_run_waits_and_a_killed_one_leaves_no_lock(lake, label_argument
 
 
 @pytest.mark.slow
+@pytest.mark.ci
 @pytest.mark.parametrize("step", ["Reading", "Labelling", "Validating", "Committing", "committed"])
-def test_killed_at_any_step(cli, lake, label_arguments, step):
+def test_label_can_be_rerun_after_a_kill_at_any_step(cli, lake, label_arguments, step):
     before, process = read_table(lake, "labels"), start_command(*label_arguments)
     wait_for_output(process, "Committing" if step == "committed" else step)
     while step == "committed" and not any(lake.glob("*/_delta_log/*1.json")):
@@ -71,7 +72,8 @@ def test_killed_at_any_step(cli, lake, label_arguments, step):
 
 
 @pytest.mark.slow
-def test_a_full_disk(cli, lake, label_arguments, tmp_path):
+@pytest.mark.ci
+def test_label_exits_1_on_a_full_disk_and_can_be_rerun(cli, lake, label_arguments, tmp_path):
     mount_point = tmp_path / "mount_point"
     mount_point.mkdir()
     if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=2m", "tmpfs", mount_point]).returncode:
@@ -94,7 +96,7 @@ def test_a_full_disk(cli, lake, label_arguments, tmp_path):
     ("script", "message"),
     [(None, "Java was not found"), ("echo 'openjdk version \"11.0.2\"' >&2", "is Java 11")],
 )
-def test_a_missing_or_wrong_java_is_explained(label_arguments, tmp_path, script, message):
+def test_missing_or_wrong_java_is_explained(label_arguments, tmp_path, script, message):
     if script:
         java = tmp_path / "bin" / "java"
         java.parent.mkdir()

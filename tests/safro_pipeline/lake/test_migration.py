@@ -28,7 +28,7 @@ def test_reading_commands_leave_the_lake_in_format_1(cli_without_spark, format_1
     assert (lake / "manifest.json").read_bytes() == manifest_bytes
 
 
-def test_the_migrated_lake_is_whole_and_takes_another_night(cli, format_1):
+def test_migrated_lake_is_whole_and_takes_another_night(cli, format_1):
     lake, inputs = format_1 / "lake", format_1 / "inputs"
     old_manifest, old_labels = (lake / "manifest.json").read_bytes(), read_simulated_labels(lake)
     assert cli("label", "--lake", lake).code == 0

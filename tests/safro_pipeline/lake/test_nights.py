@@ -39,7 +39,7 @@ def test_accounting_covers_every_row(first_lake, first_rows):
     assert {"log_rows_add_up", "labelled_events_add_up"} <= {result["name"] for result in results}
 
 
-def test_a_file_fed_again_changes_no_table(cli, lake, first_lake):
+def test_file_fed_again_changes_no_table(cli, lake, first_lake):
     before, files, _ = read_state(lake)
     result = cli("label", first_lake.parent / "log.csv", "--lake", lake, "--through", get_day(1))
     after = Manifest.read(str(lake))
@@ -64,7 +64,7 @@ def test_row_cut_short_is_replaced_when_its_file_is_fed_complete(cli, lake, tmp_
     assert not Manifest.read(str(lake)).unterminated_rows
 
 
-def test_a_late_row_a_replaced_day_and_a_removed_day(cli, lake, first_rows, tmp_path):
+def test_label_restates_late_rows_and_replaced_and_removed_days(cli, lake, first_rows, tmp_path):
     new_rows = [
         ("night owl", get_time(5, 20), "red shoes sale"),
         ("=formulas", get_time(1, 5), "late"),
@@ -91,7 +91,7 @@ def test_replace_day_refuses_a_file_with_no_rows_for_that_day(cli, lake, tmp_pat
     assert read_state(lake) == before
 
 
-def test_a_row_with_a_fast_clock_waits_and_only_restate_moves_through_back(
+def test_future_row_is_not_labelled_and_only_restate_lowers_through(
     cli, lake, first_rows, tmp_path
 ):
     log = write_csv(tmp_path / "log.csv", [("fast clock", get_time(60), "torch")])
@@ -113,7 +113,7 @@ def test_activity_that_arrives_later_counts_as_a_return(cli, lake, first_rows, t
     assert {label["retained"] for label in labels} == {True}
 
 
-def test_a_delta_input_and_an_empty_file_are_accounted_for(cli, lake, first_rows, tmp_path):
+def test_delta_input_and_an_empty_file_are_accounted_for(cli, lake, first_rows, tmp_path):
     new_row = ("u", get_time(4, 10), "from delta")
     write_deltalake(tmp_path / "table", to_table([new_row, first_rows[0]]))
     assert cli("label", tmp_path / "table", "--lake", lake).code == 0
@@ -141,7 +141,7 @@ def test_changed_settings_need_restate_and_are_then_stored(cli, lake, first_rows
     assert "red shoes" not in pages
 
 
-def test_a_failed_expectation_publishes_nothing(cli, lake, tmp_path):
+def test_failed_expectation_publishes_nothing(cli, lake, tmp_path):
     config = tmp_path / "safro.toml"
     config.write_text(
         "[[quality.expectations]]\ntable = 'labels'\n"

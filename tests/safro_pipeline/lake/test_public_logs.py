@@ -12,7 +12,7 @@ def count_rows(rows, **expected):
     return sum(all(row[name] == value for name, value in expected.items()) for row in rows)
 
 
-def test_aol(cli, real_data, tmp_path):
+def test_aol_log_gives_the_reference_totals(cli, real_data, tmp_path):
     columns = 'input.columns={user_id="AnonID", ts="QueryTime", query="Query"}'
     result = cli(
         "label", real_data / "aol-timing.tsv", "--lake", tmp_path, *ALWAYS, "--set", columns
@@ -26,7 +26,7 @@ def test_aol(cli, real_data, tmp_path):
     assert fmean(known) == pytest.approx(0.247437, abs=1e-6)
 
 
-def test_excite(cli, real_data, tmp_path):
+def test_excite_log_gives_the_reference_totals(cli, real_data, tmp_path):
     options = [
         '--set=input.header=["user_id", "ts", "query"]',
         "--set=input.time_format=yyMMddHHmmss",
@@ -39,7 +39,7 @@ def test_excite(cli, real_data, tmp_path):
     assert count_rows(labels, reformulated=True) == 962
 
 
-def test_ubi(cli, real_data, tmp_path):
+def test_ubi_sample_is_read_whole(cli, real_data, tmp_path):
     log = real_data / "ubi-bulk.ndjson"
     result = cli("label", log, "--lake", tmp_path, *ALWAYS, "--set=input.format=ubi")
     manifest = Manifest.read(str(tmp_path))

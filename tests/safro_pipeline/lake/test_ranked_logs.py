@@ -59,7 +59,7 @@ def test_manifest_counts_weights_and_models_despite_reused_ids(shared_ranked_lak
     )
 
 
-def test_a_corrected_day_is_refused_without_replace_day(cli, ranked_lake, tmp_path):
+def test_corrected_day_is_refused_without_replace_day(cli, ranked_lake, tmp_path):
     before = Manifest.read(str(ranked_lake))
     log = write_requests(tmp_path / "log.jsonl", [create_request(n, CORRECTED) for n in range(50)])
     result = cli("label", log, "--lake", ranked_lake)
@@ -70,7 +70,7 @@ def test_a_corrected_day_is_refused_without_replace_day(cli, ranked_lake, tmp_pa
     assert Manifest.read(str(ranked_lake)).weight_counts == ((CORRECTED, 50),)
 
 
-def test_a_rare_conflict_is_counted(cli, ranked_lake, tmp_path):
+def test_rare_conflict_is_counted(cli, ranked_lake, tmp_path):
     requests = [create_request(n, CORRECTED if n == 7 else PRODUCTION) for n in range(201)]
     log = write_requests(tmp_path / "log.jsonl", requests)
     assert cli("label", log, "--lake", ranked_lake).code == 0

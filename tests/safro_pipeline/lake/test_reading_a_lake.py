@@ -23,7 +23,7 @@ def test_csv_has_the_documented_formats_and_escapes_formulas(cli, first_lake):
     )
 
 
-def test_json_lines_are_exact(cli, first_lake):
+def test_export_as_json_lines_keeps_values_unchanged(cli, first_lake):
     lines = cli("export", "labels", "--lake", first_lake, "--format", "jsonl").stdout.splitlines()
     exact = ("query", "user_id", "satisfaction", "retained")
     assert [[row[name] for name in exact] for row in map(json.loads, lines)] == [
@@ -71,13 +71,13 @@ def test_bad_usage_exits_2_and_changes_nothing(cli, first_lake, arguments, messa
     assert list_modification_times() == before
 
 
-def test_a_newer_format_is_refused(cli, lake):
+def test_newer_format_is_refused(cli, lake):
     (lake / "manifest.json").write_text('{"format_version": 3}')
     result = cli("status", "--lake", lake)
     assert (result.code, "format version 3" in result.stderr) == (2, True)
 
 
-def test_a_dry_run_shows_rows_and_makes_no_lake(cli, first_lake, tmp_path):
+def test_dry_run_shows_rows_and_makes_no_lake(cli, first_lake, tmp_path):
     result = cli("label", first_lake.parent / "log.csv", "--dry-run", "--lake", tmp_path / "new")
     assert "rejected: empty_query 1" in result.stdout
     assert "2026-02-20T" in result.stdout

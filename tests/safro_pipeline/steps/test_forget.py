@@ -1,7 +1,6 @@
 import hashlib
 import json
 
-import pyarrow.parquet as pq
 import pytest
 
 from etl.tables import cleanup
@@ -9,17 +8,9 @@ from etl.tables.lake import Lake
 from safro.errors import InputError
 from safro_pipeline.steps.forget import read_user_ids
 from tests.support.logs import read_table, write_csv
+from tests.support.small_lake import find_files_with
 
 LEXICAL = ("--set", "labels.related=lexical")
-
-
-def find_files_with(lake, text):
-    def contains_text(file):
-        if file.suffix == ".parquet":
-            return text in str(pq.ParquetFile(file).read().to_pydict())
-        return text.encode() in file.read_bytes()
-
-    return [file for file in lake.rglob("*") if file.is_file() and contains_text(file)]
 
 
 def format_event(user_id, day, search_id):

@@ -73,7 +73,7 @@ def test_ragged_lists_all_label_and_those_with_candidates_train(first_night):
         assert lists.max() < block.scores.shape[1]
 
 
-def test_no_exploration_gives_a_model_to_test_and_a_plan(first_night):
+def test_log_without_exploration_gives_an_unverifiable_model_and_a_power_analysis(first_night):
     lake, result = first_night
     run = RunRegistry(lake).list_runs()[0]
     assert result.stdout in ("not promoted: unverifiable\n", f"canary: {run.run_id}\n")
@@ -133,7 +133,7 @@ def test_each_row_of_a_version_is_read_once_and_no_dead_file(explored_lake):
 
 
 @pytest.mark.slow
-def test_after_a_vacuum_a_run_reproduces_or_says_what_is_gone(cli, explored_lake, tmp_path):
+def test_like_reproduces_a_run_or_names_its_expired_examples(cli, explored_lake, tmp_path):
     lake = shutil.copytree(explored_lake, tmp_path / "lake")
     old, new = RunRegistry(lake).list_runs()
     run_successfully(cli, "promote", new.run_id, "--lake", lake)
@@ -146,7 +146,7 @@ def test_after_a_vacuum_a_run_reproduces_or_says_what_is_gone(cli, explored_lake
 
 
 @pytest.mark.slow
-def test_eight_objectives_and_unknown_production_weights(cli, tmp_path):
+def test_train_accepts_eight_objectives_and_unknown_production_weights(cli, tmp_path):
     names, lake = list("hgfedcba"), tmp_path / "lake"
     run_successfully(
         cli, "label", write_flat_log(tmp_path / "log.csv", names, [7]), "--lake", lake, *LEXICAL
@@ -160,7 +160,7 @@ def test_eight_objectives_and_unknown_production_weights(cli, tmp_path):
 
 
 @pytest.mark.parametrize(("sizes", "message"), [([0], "no candidates"), ([3], "at least 20")])
-def test_a_log_that_cannot_be_trained_on_is_refused(cli, tmp_path, sizes, message):
+def test_log_that_cannot_be_trained_on_is_refused(cli, tmp_path, sizes, message):
     log = write_flat_log(tmp_path / "log.csv", ["buy", "match"], sizes, users=5)
     run_successfully(cli, "label", log, "--lake", tmp_path / "lake", *LEXICAL)
     result = cli("train", "--lake", tmp_path / "lake")

@@ -73,7 +73,7 @@ def test_promising_run_becomes_the_canary(safro, lake, first):
         UNPROVED | {"incumbent": "production"},
     ],
 )
-def test_other_runs_change_nothing(safro, lake, evaluation):
+def test_ineligible_run_leaves_the_promotion_state_unchanged(safro, lake, evaluation):
     copy_run(lake, lake, "second", **evaluation)
     before = (lake / "promotion.json").read_bytes()
     assert submit_run(safro, "second").startswith("not promoted: ")

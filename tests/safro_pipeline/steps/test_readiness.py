@@ -12,7 +12,7 @@ from tests.support.logs import write_csv
 LINEAR = FusionSettings(objectives=FUSION.objectives, transforms={"quality": "linear"})
 
 
-def test_the_dry_run_names_the_column_the_count_and_the_setting(cli_without_spark, tmp_path):
+def test_dry_run_names_the_column_the_count_and_the_setting(cli_without_spark, tmp_path):
     header = ("user_id", "ts", "query", "item_id", "position", "score_click", "score_margin")
     rows = [
         (f"u{user}", "2026-03-01 10:00:00", "desk", f"i{rank}", rank, 0.5, 2.5 - 2 * rank)
@@ -38,7 +38,7 @@ def test_the_dry_run_names_the_column_the_count_and_the_setting(cli_without_spar
     ("configured", "factor", "tone"),
     [(LINEAR, 1, "good"), (FUSION, 1, "unsure"), (FUSION, -5, "bad")],
 )
-def test_the_report_grades_readiness(configured, factor, tone):
+def test_report_grades_readiness(configured, factor, tone):
     events = simulate_events(LINEAR, (0.6, 0.4))
     for event in events:
         event["scores"]["quality"] = [score * factor for score in event["scores"]["quality"]]
@@ -47,5 +47,5 @@ def test_the_report_grades_readiness(configured, factor, tone):
     assert [finding.tone for finding in section.findings] == [tone]
 
 
-def test_the_report_has_no_readiness_section_for_a_query_log():
+def test_report_has_no_readiness_section_for_a_query_log():
     assert build_readiness_section(Manifest()) is None

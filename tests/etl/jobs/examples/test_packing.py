@@ -58,7 +58,7 @@ def test_separate_feedback_counts_its_largest_value_on_shown_results():
 
 
 @pytest.mark.parametrize("ad_id", ["ad", None, "a", "b"])
-def test_a_pinned_slot_leaves_a_gap_and_adds_its_feedback(ad_id):
+def test_pinned_slot_leaves_a_gap_and_adds_its_feedback(ad_id):
     results = [("a", 1, (1, 1), 1), (ad_id, 2, None, 4), ("c", 3, (1, 0)), ("b", None, (0, 0))]
     block = pack_search([create_event(results)])
     assert block.positions.tolist() == [[1, 0, 3]]
@@ -71,7 +71,7 @@ def test_separate_feedback_on_a_pinned_slot_counts_in_the_total():
     assert (block.feedback[0, 0, 0], block.feedback_totals[0, 0]) == (0, 2)
 
 
-def test_an_impression_row_and_a_score_row_are_one_candidate():
+def test_impression_row_and_a_score_row_are_one_candidate():
     events = [
         create_event([("a", 1, None, 1)], scores=None),
         create_event([("a", None, (1, 2))], positions=None),
@@ -80,7 +80,7 @@ def test_an_impression_row_and_a_score_row_are_one_candidate():
     assert (block.positions.tolist(), block.scores.tolist()) == ([[1]], [[[1, 2]]])
 
 
-def test_a_reranked_list_keeps_the_positions_that_were_shown():
+def test_reranked_list_keeps_the_positions_that_were_shown():
     event = create_event([("a", 2, (9, 9)), ("b", 1, (1, 1))], weights=[0.5, 0.5], model="m")
     block = pack_search([event])
     assert (block.positions.tolist(), block.is_ranker_logged.tolist()) == ([[2, 1]], [True])
@@ -99,11 +99,11 @@ def test_a_reranked_list_keeps_the_positions_that_were_shown():
         ([("ad", 1, None), ("a", None, (1, 1))], ("nothing_shown", "position")),
     ],
 )
-def test_an_unusable_search_is_counted_with_its_cause(results, expected):
+def test_unusable_search_is_counted_with_its_cause(results, expected):
     assert pack_search([create_event(results)]) == expected
 
 
-def test_validity_follows_the_transforms():
+def test_score_validity_depends_on_the_transform():
     events = [create_event([("a", 1, (0, 1)), ("b", None, (1, -2)), ("c", None, (-0.5, 1))])]
     fusion = FUSION.model_copy(update={"transforms": {"click": "log", "quality": "linear"}})
     assert json.loads(pack_search(events).item_ids[0]) == ["a", "c"]
@@ -120,18 +120,18 @@ def test_validity_follows_the_transforms():
         {"results": RESULTS, "weights": [0.9, 0.1]},
     ],
 )
-def test_versions_of_a_request_never_mix(changes, ts):
+def test_conflicting_versions_of_a_request_are_not_merged(changes, ts):
     events = [create_event(RESULTS, weights=[0.5, 0.5]), create_event(**changes, ts=ts)]
     assert pack_search(events) == ("conflict", "search_id")
 
 
-def test_a_second_page_extends_the_list():
+def test_second_page_extends_the_list():
     block = pack_search([create_event(RESULTS), create_event([("b", 3, (2, 0.25), 1)], ts=LATER)])
     assert (block.positions.tolist(), block.feedback_totals[0, 0]) == ([[2, 3, 1]], 2)
 
 
 @pytest.mark.parametrize("logged", [{}, {"weights": [1.0], "propensity": 0.0}])
-def test_an_action_that_is_missing_or_unusable_is_nan(logged):
+def test_action_that_is_missing_or_unusable_is_nan(logged):
     block = pack_search([create_event(RESULTS, **logged)])
     assert np.isnan([*block.weights[0], block.propensity[0]]).all()
     assert (block.contexts, block.is_ranker_logged.tolist()) == ([{}], [False])
@@ -141,6 +141,6 @@ TEXT = st.text('a "\\\n\x00{,:é红😀', max_size=4)
 
 
 @given(st.dictionaries(TEXT, TEXT, max_size=3), TEXT)
-def test_any_text_survives_the_json_columns(context, item_id):
+def test_json_columns_round_trip_any_text(context, item_id):
     block = pack_search([create_event([(item_id, 1, (1, 1))], context=context | {"absent": None})])
     assert (block.contexts, json.loads(block.item_ids[0])) == ([context], [item_id])

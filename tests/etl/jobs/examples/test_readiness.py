@@ -21,14 +21,14 @@ def create_settings(count, **transforms):
     return FusionSettings(objectives=NAMES[:count], transforms=transforms)
 
 
-def test_a_log_of_the_configured_formula_is_ready():
+def test_log_of_the_configured_formula_is_ready():
     readiness = assess_events(simulate_events(FUSION, (0.3, 0.7)))
     assert (readiness.usable_count, readiness.request_count, readiness.exclusions) == (200, 200, ())
     assert (readiness.replay_rate, readiness.suggestion) == (1, None)
     assert not readiness.is_shown_only
 
 
-def test_a_log_of_shown_results_only_is_recognised():
+def test_log_of_shown_results_only_is_recognised():
     assert assess_events(simulate_events(FUSION, (0.3, 0.7), shown=12)).is_shown_only
 
 
@@ -67,7 +67,7 @@ def test_replay_needs_logged_or_production_weights():
         (create_settings(8, **dict.fromkeys(NAMES, "log")), "hgfedcba", 0.01),
     ],
 )
-def test_the_suggested_settings_replay_the_log(actual, configured_order, low):
+def test_suggested_settings_replay_the_log(actual, configured_order, low):
     events = simulate_events(actual, WEIGHTS[: len(actual.objectives)], low=low)
     readiness = assess_events(events, FusionSettings(objectives=tuple(configured_order)))
     assert (readiness.replay_rate or 0) < 0.9
@@ -77,7 +77,7 @@ def test_the_suggested_settings_replay_the_log(actual, configured_order, low):
     assert (corrected.replay_rate, corrected.usable_count, corrected.suggestion) == (1, 200, None)
 
 
-def test_a_product_of_powers_with_zero_scores_is_recognised():
+def test_product_of_powers_with_zero_scores_is_recognised():
     actual = create_settings(3, a="log", b="log", c="log")
     events = simulate_events(actual, (0.8, 0.5, 0.3))
     for event in events:  # the last candidates rank last under `log` in any case
@@ -86,7 +86,7 @@ def test_a_product_of_powers_with_zero_scores_is_recognised():
     assert (suggestion.transforms, suggestion.replay_rate) == (actual.transforms, 1)
 
 
-def test_nothing_is_suggested_for_an_order_that_no_formula_gives():
+def test_readiness_suggests_no_formula_for_an_unreplayable_order():
     rng, events = np.random.default_rng(0), simulate_events(FUSION, (0.3, 0.7))
     for event in events:
         rng.shuffle(event["positions"])
@@ -95,7 +95,7 @@ def test_nothing_is_suggested_for_an_order_that_no_formula_gives():
     assert (readiness.suggestion, readiness.usable_count) == (None, 200)
 
 
-def test_a_sample_is_bounded_and_ignores_its_partial_last_request():
+def test_sample_is_bounded_and_ignores_its_partial_last_request():
     batch = build_events(simulate_events(FUSION, (0.3, 0.7), count=1000))
     events, is_sample = sample_events([batch] * 100)
     assert (len(events), is_sample) == (MAX_SAMPLE_SIZE // 13, True)

@@ -1,10 +1,13 @@
-"""The commands and `label_searches` through a local Spark Connect server."""
+"""The commands and `label_searches` through a local Spark Connect server, and on two executors."""
 
 import json
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pyarrow.parquet as pq
+import pyspark
 import pytest
 from deltalake import write_deltalake
 
@@ -24,7 +27,8 @@ tasks._MIN_TASK_BYTES = tables.MAX_DRIVER_FILE_BYTES = tables.MAX_DRIVER_FRAME_B
 for arguments in json.loads(sys.argv[1]):
     if code := main(arguments, standalone_mode=False):
         sys.exit(code)
-assert SparkContext._active_spark_context is None
+context = SparkContext._active_spark_context
+print("SparkContext:", context and len(context._jsc.sc().statusTracker().getExecutorInfos()) - 1)
 """
 CUSTOM_EXPECTATIONS = """[
 {table="labels", type="expect_column_mean_to_be_between", kwargs={column="gap_s", min_value=1}},
@@ -102,10 +106,33 @@ def test_commands_give_the_results_of_local_spark(cli, connect_server, local_lak
         ("forget", "--users", tmp_path / "ids"),
     )
     assert result.returncode == 0, result.stderr
-    assert "Compacting events" in result.stderr
+    assert "Compacting events" in result.stderr and "SparkContext: None" in result.stdout
     for table in ("events", "labels", "examples", "history"):
         remaining = {row["user_id"] for row in read_table(lake, table)}
         assert remaining and user_ids[0] not in remaining
+
+
+def test_rollout_analyses_the_canary_through_the_server(connect_server, tmp_path):
+    shutil.unpack_archive(Path(__file__).parents[2] / "fixtures" / "format_2.tar.xz", tmp_path)
+    label = ("label", tmp_path / "inputs" / "next", "--through", "2025-03-11")
+    result = run_commands(connect_server, tmp_path / "lake", label, ("rollout",))
+    assert result.returncode == 0, result.stderr
+    (evidence,) = tmp_path.glob("lake/rollouts/canary-*.json")
+    assert json.loads(evidence.read_text())["assessments"][-1]["day"] == "2025-03-11"
+
+
+def test_two_executors_give_the_labels_of_local_spark(local_lake, tmp_path, monkeypatch):
+    spark_home = tmp_path / "spark"  # the workers write below it
+    spark_home.mkdir()
+    for name in ("bin", "jars", "python"):
+        (spark_home / name).symlink_to(Path(pyspark.__file__).with_name(name))
+    monkeypatch.setenv("SPARK_HOME", str(spark_home))
+    monkeypatch.setenv("SPARK_SCALA_VERSION", "2.13")
+    monkeypatch.setenv("SPARK_LOCAL_IP", LOOPBACK)
+    label = ("label", local_lake.with_name("log"))
+    result = run_commands("local-cluster[2,1,1024]", tmp_path / "lake", label)
+    assert result.stdout == "SparkContext: 2\n", result.stderr
+    assert read_table(tmp_path / "lake", "labels") == read_table(local_lake, "labels")
 
 
 def test_label_searches_gives_the_labels_of_local_spark(connect_server, local_lake, tmp_path):
