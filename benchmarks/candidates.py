@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 import duckdb
 
-from benchmarks.labelling.totals import TIMING_SUMS, assert_same_labels
+from benchmarks.labelling.totals import assert_same_labels
 from benchmarks.simulated_lake import create_log
 from benchmarks.timing import print_ratio, time_release, time_safro
 
@@ -18,17 +18,15 @@ def compare_command(name, directory, *command):
     """Run the command on a lake of each version, in `directory`."""
     timing = time_safro(*command, "--lake", directory / "lake")
     print_ratio(name, timing, "release", time_release(*command, "--lake", directory / "release"))
-    # The release relates Chinese queries by another threshold.
-    assert_same_labels(directory / "lake", directory / "release", TIMING_SUMS)
+    assert_same_labels(directory / "lake", directory / "release")
 
 
 def measure_parquet(directory, log):
     *history, night = sorted(log.iterdir())
     compare_command("label, Parquet", directory, "label", *history)
-    # A nightly job has yesterday's check and examples. The release reuses neither.
-    time_safro("check", "--days", 1, "--lake", directory / "lake")
-    step = ("--step", "examples", "--run-id", "yesterday")
-    print(f"first examples: {time_safro('train', *step, '--lake', directory / 'lake')}", flush=True)
+    # A nightly job has yesterday's check and examples.
+    compare_command("first check", directory, "check", "--days", 1)
+    compare_command("first examples", directory, "train", "--step", "examples", "--run-id", "old")
     compare_command("one more night of run", directory, "run", night)
 
 

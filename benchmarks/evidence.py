@@ -15,7 +15,7 @@ def main():
     with tempfile.TemporaryDirectory() as directory:
         log = write_log(Path(directory, "log"), ROW_COUNT, DAYS, seed=3)
         arms, lake = export_arms(Path(directory, "arms.csv"), log), Path(directory, "lake")
-        time_release("label", log, "--lake", lake)  # both versions read format 1
+        time_release("label", log, "--lake", lake)
         for command in (("study",), ("experiment", arms, "--start", FIRST_DAY + timedelta(days=7))):
             timing = time_safro(*command, "--lake", lake)
             print_ratio(command[0], timing, "release", time_release(*command, "--lake", lake))

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-RELEASE = "f49ef8f"
+RELEASE = "e7368b4"
 
 
 @dataclass

@@ -10,11 +10,9 @@ import click
 from benchmarks.labelling.synthetic import DAYS, FIRST_DAY, write_log
 from benchmarks.labelling.totals import assert_same_labels
 from benchmarks.timing import print_ratio, time_python, time_release, time_safro
-from etl.settings import LabelSettings
 
 SPARK = ("-m", "benchmarks.labelling.plain_spark")
 DUCKDB = ("-m", "benchmarks.labelling.plain_duckdb")
-SAME_RULE = f"--set=labels.min_cosine={LabelSettings().min_cosine}"  # the release's default differs
 THROUGH = FIRST_DAY + timedelta(days=DAYS - 2)
 
 
@@ -35,14 +33,13 @@ def measure_small(directory, row_count):
     }
     for name, command in commands.items():
         timing = time_safro(*command, "--lake", lake)
-        print_ratio(name, timing, "release", time_release(*command, "--lake", old_lake, SAME_RULE))
+        print_ratio(name, timing, "release", time_release(*command, "--lake", old_lake))
     assert_same_labels(lake, old_lake)
     print(f"label with nothing to do: {time_safro('label', '--lake', lake)}")
     print(f"status: {time_safro('status', '--lake', lake)}\nhelp: {time_safro('--help')}")
 
 
 BASELINES = {
-    "release": lambda log, output: time_release("label", log, "--lake", output, SAME_RULE),
     "duckdb": lambda log, output: time_python(*DUCKDB, log, output, THROUGH),
     "labels_only": lambda log, output: time_python(*SPARK, "labels_only", log, output, THROUGH),
     "all_tables": lambda log, output: time_python(*SPARK, "all_tables", log, output, THROUGH),
@@ -54,6 +51,16 @@ def measure_baseline(name, directory, row_count):
     baseline = BASELINES[name](directory / "usual-log", directory / name)
     print_ratio(f"label, {row_count:,} rows", timing, name, baseline)
     assert_same_labels(directory / "usual", directory / name)
+
+
+def measure_night(directory, row_count):
+    """A backfill, and then one more day, against the release."""
+    *history, night = sorted(write_log(directory / "night-log", row_count, DAYS, seed=3).iterdir())
+    for name, files in ((f"label, {row_count:,} rows", history), ("one more night", [night])):
+        timing = time_safro("label", *files, "--lake", directory / "night")
+        baseline = time_release("label", *files, "--lake", directory / "night-release")
+        print_ratio(name, timing, "release", baseline)
+    assert_same_labels(directory / "night", directory / "night-release")
 
 
 def measure_relatedness(directory, row_count):
@@ -84,6 +91,7 @@ def measure_scale(directory, row_count):
 
 PARTS = {
     "small": measure_small,
+    "release": measure_night,
     **{name: partial(measure_baseline, name) for name in BASELINES},
     "relatedness": measure_relatedness,
     "nightly": measure_nightly,

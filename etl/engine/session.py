@@ -38,7 +38,7 @@ _CONF = _SESSION_CONF | {
     "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
     "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
 }
-_CONNECT_RETRY_COUNT = 5  # about 15 s, where the client's default is 10 minutes
+_CONNECT_RETRY_COUNT = 4  # some seconds, where the client's default is 10 minutes
 
 
 def start_spark(settings: SparkSettings, locations: list[str]) -> SparkSession:
