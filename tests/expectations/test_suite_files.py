@@ -23,12 +23,11 @@ def read_custom_expectations(directory, suite, table="labels", encoding="utf-8")
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_suite_saved_by_great_expectations_is_read(tmp_path, encoding):
-    context = gx.get_context(mode="ephemeral")
     maximum = gxe.ExpectColumnMaxToBeBetween(
         column="gap_s", max_value={"$PARAMETER": "max_gap_s"}, meta={"name": "short_gaps"}
     )
     suite = gx.ExpectationSuite("team", [MEAN.copy(), maximum], suite_parameters={"max_gap_s": 60})
-    saved = context.suites.add(suite).to_json_dict()
+    saved = suite.to_json_dict()
     assert read_custom_expectations(tmp_path, saved, encoding=encoding) == {
         "custom_1": MEAN,
         "short_gaps": gxe.ExpectColumnMaxToBeBetween(column="gap_s", max_value=60),
