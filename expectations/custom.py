@@ -8,6 +8,7 @@ import great_expectations.expectations as gxe
 from great_expectations.exceptions import GreatExpectationsError
 from great_expectations.expectations.expectation import Expectation
 from great_expectations.expectations.expectation_configuration import ExpectationConfiguration
+from great_expectations.expectations.metadata_types import FailureSeverity
 
 from etl.schemas import LABELS, Table
 from expectations.gate import QualityGate
@@ -87,7 +88,7 @@ def _build_expectation(custom: CustomExpectation) -> Expectation:
             type=custom.type,
             kwargs=dict(custom.kwargs),
             description=custom.description,
-            severity=custom.severity,
+            severity=FailureSeverity(custom.severity),
         ).to_domain_obj()
     except (GreatExpectationsError, ValueError, TypeError) as error:
         reason = " ".join(str(error).split())

@@ -52,7 +52,9 @@ class NamedResultsRenderer(ValidationResultsTableContentBlockRenderer):
             row.append(_render_text(result.expectation_config.meta["name"], "code"))
 
     @classmethod
-    def _render_expectation_description(cls, configuration: Any, **kwargs: Any) -> list[Any]:
+    def _render_expectation_description(
+        cls, configuration: Any, *_: Any, **kwargs: Any
+    ) -> list[Any]:
         return [_render_text(configuration.description, "span")]  # the stock one emits it as HTML
 
 

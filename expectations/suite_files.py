@@ -1,7 +1,7 @@
 """The suite files that `quality.suites` names. Importing this does not load Great Expectations.
 
-A file is replaced by its expectations as the settings are read, so that a lake stores them, and a
-later command needs no access to the file.
+A file is replaced by its expectations as the settings are read, so they are validated like those
+of `quality.expectations`.
 """
 
 import json
@@ -17,7 +17,9 @@ def inline_suite_files(overrides: dict[str, Any], base_directory: str = "") -> N
     """Replace each path in `quality.suites`. A relative one starts from `base_directory`."""
     quality = overrides.get("quality")
     suites = quality.get("suites") if isinstance(quality, dict) else None
-    for table_name, path in suites.items() if isinstance(suites, dict) else ():
+    if not isinstance(suites, dict):
+        return
+    for table_name, path in suites.items():
         if isinstance(path, str):
             path = os.path.expanduser(path)
             location = path if "://" in path else os.path.join(base_directory, path)

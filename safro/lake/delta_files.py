@@ -90,7 +90,7 @@ def read_commit(location: str, version: int) -> Commit:
     """Return the log entry of `version`, or raise FileNotFoundError."""
     text = storage.read_bytes(storage.join_path(location, DELTA_LOG, f"{version:020}.json"))
     actions = list(map(json.loads, text.splitlines()))
-    info = next((action["commitInfo"] for action in actions if "commitInfo" in action), {})
+    info: dict[str, Any] = next((a["commitInfo"] for a in actions if "commitInfo" in a), {})
     added, removed = ([a[key] for a in actions if key in a] for key in ("add", "remove"))
     operation, changed = info.get("operation", "unknown"), added + removed
     # An unmarked commit that writes files with SaFRO's names is an earlier release's.

@@ -7,7 +7,7 @@ clients for those two clouds cannot be given that identity and keep it refreshed
 import io
 import os
 import re
-from collections.abc import Buffer, Iterator, Mapping
+from collections.abc import Buffer, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache
@@ -90,8 +90,9 @@ class ObjectStoreHandler(FileSystemHandler):
         """A recursive listing has files only, and a missing directory is empty."""
         store, key = self._open_store(selector.base_dir)
         bucket = selector.base_dir.partition("/")[0]
+        prefixes: Sequence[str] = ()
         if selector.recursive:
-            objects, prefixes = store.list(key).collect(), []
+            objects = store.list(key).collect()
         else:
             listing = store.list_with_delimiter(key)
             objects, prefixes = listing["objects"], listing["common_prefixes"]

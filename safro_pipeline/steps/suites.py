@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from etl.schemas import Table
 from expectations.custom import build_custom_expectations
@@ -19,14 +19,15 @@ def describe_suite(context: StepContext, table: Table) -> Iterator[str]:
     """Yield a line for each expectation of `table`: the built-in ones, then the custom ones."""
     custom = build_custom_expectations(context.settings.quality).get(table.name, {})
     for suite in (_build_built_in_suite(context, table), build_suite(table.name, custom)):
-        for entry in suite.to_json_dict()["expectations"]:
+        entries: Any = suite.to_json_dict()["expectations"]
+        for entry in entries:
             arguments = json.dumps(entry["kwargs"], ensure_ascii=False)
             yield f"{table.name}.{entry['meta']['name']}: {entry['type']} {arguments}"
 
 
 def export_suite(context: StepContext, table: Table) -> str:
     """Return the built-in suite of `table` in Great Expectations' JSON format."""
-    suite = _build_built_in_suite(context, table).to_json_dict()
+    suite: Any = _build_built_in_suite(context, table).to_json_dict()
     for entry in suite["expectations"]:
         mark_built_in(entry)
     return json.dumps(suite, indent=2)

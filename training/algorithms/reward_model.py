@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from functools import partial
 from itertools import islice
+from typing import Any
 
 import numpy as np
 import safetensors.torch
@@ -108,10 +109,9 @@ def _train_model(
         weighted = (network.compute_losses(batch) * batch["recency"]).mean() / mean_weight
         return weighted + network.compute_penalty(search_count)
 
+    groups: list[dict[str, Any]] = [{"params": others}, {"params": ngrams, **_NGRAM_OPTIONS}]
     curve = fit_parameters(
-        Adam(
-            [{"params": others}, {"params": ngrams, **_NGRAM_OPTIONS}], _LEARNING_RATE, fused=True
-        ),
+        Adam(groups, _LEARNING_RATE, fused=True),
         lambda batch: [compute_loss(batch)],
         lambda: {"validation_loss": compute_mean(validation, network.compute_losses).item()},
         dataset,

@@ -63,7 +63,7 @@ class UserFeatureTable:
             rows = reader.option("mergeSchema", not is_delta).load(to_spark_path(location))
             column_types = {field.name.lower(): field.dataType for field in rows.schema}
         except (PySparkException, Py4JJavaError) as error:
-            cause = re.search(r"\[[A-Z_.]+\].*|$", str(error))[0]  # without the stack trace
+            cause = re.findall(r"\[[A-Z_.]+\].*|$", str(error))[0]  # without the stack trace
             raise InputError(
                 f"Cannot read user_features.table, {location}, as Delta or Parquet. {cause}"
             ) from None
