@@ -1,6 +1,7 @@
 """`training.create_data_loader` and `training.create_batch_reader`."""
 
 import re
+import shutil
 import subprocess
 import sys
 from datetime import date
@@ -145,8 +146,10 @@ def test_loader_reads_a_format_1_lake_at_a_path_with_url_syntax(format_1):
         assert batches[0]["scores"].shape[2] == batches[0]["feedback_totals"].shape[1] == 4
 
 
-def test_own_models_page_runs(format_1, monkeypatch):
-    monkeypatch.chdir(format_1)
+@pytest.mark.parametrize("archive", ["format_1", "format_2"])
+def test_own_models_page_runs(tmp_path, monkeypatch, archive):
+    shutil.unpack_archive(ROOT / "tests" / "fixtures" / f"{archive}.tar.xz", tmp_path)
+    monkeypatch.chdir(tmp_path)
     blocks = re.findall(
         r"```python\n(.*?)```", (ROOT / "docs/own-models.md").read_text(), re.DOTALL
     )
