@@ -34,9 +34,7 @@ class Exclusion(_ExampleRecord):
 class ExampleDay(_ExampleRecord):
     """How one day of `examples` was built, which tells a later run what it must rewrite."""
 
-    candidate_source: str = ""  # digest of the settings and the revisions of events and feedback
-    label_source: str = ""  # digest of the revisions of labels and user_days
-    search_digest: str = ""  # of the keys of the day's labelled searches
+    source: str = ""  # digest of the settings and of the revisions of its inputs
     feedback_names: tuple[str, ...] = ()  # the feedback columns that the day has
     example_count: int = 0
     exclusions: tuple[Exclusion, ...] = ()

@@ -120,7 +120,7 @@ def _update_tables(
     days = update.days.values()
     logger.info(
         f"  {sum(day.example_count for day in days):,} examples on {len(days)} days; rebuilt "
-        f"{update.rebuilt_day_count} and relabelled {update.relabelled_day_count} of those days."
+        f"{update.rebuilt_day_count} of those days."
     )
     for line in _describe_exclusions(days):
         logger.info(line)

@@ -18,8 +18,8 @@ from etl.tables.data_files import iter_data_file, merge_batches, read_data_files
 from safro.lake.delta_files import DataFile
 
 SEARCH_KEY = LABELS.key
-LABEL_COLUMNS = ("gap_s", "satisfaction", "reformulated", "quick_switch", "retained", "history")
-_READ_COLUMNS = (*SEARCH_KEY, "day", *LABEL_COLUMNS[:-1], "automated")
+_LABEL_COLUMNS = ("gap_s", "satisfaction", "reformulated", "quick_switch", "retained")
+_READ_COLUMNS = (*SEARCH_KEY, "day", *_LABEL_COLUMNS, "automated")
 # Of `LabelInputs.read_searches`.
 SEARCH_SCHEMA = pa.schema(
     [*select_schema(LABELS, _READ_COLUMNS), ("key_hash", pa.uint64()), ("history", pa.binary())]

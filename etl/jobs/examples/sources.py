@@ -66,8 +66,8 @@ class ExampleSources:
         first_day, last_day = self._extend_day(day, CLOCK_SKEW_S + window_s, window_s)
         return first_day, max(last_day, day + _ONE_DAY)
 
-    def digest_candidates(self, day: date, untimed_feedback_hash: int = 0) -> str:
-        """Return a digest of what `day` takes from `events` and `feedback`."""
+    def digest_day(self, day: date, untimed_feedback_hash: int = 0) -> str:
+        """Return a digest of the inputs and settings of the examples of `day`."""
         feedback_revisions = self._list_revisions(FEEDBACK, self.get_feedback_days(day))
         has_feedback = FEEDBACK.name in self.manifest.tables
         event_days = self.get_competing_days(day) if has_feedback else (day, day + _ONE_DAY)
@@ -79,11 +79,6 @@ class ExampleSources:
             ],
             self._list_revisions(EVENTS, event_days),
             (feedback_revisions, untimed_feedback_hash, self.attribution_window_s, self.timezone),
-        )
-
-    def digest_labels(self, day: date) -> str:
-        """Return a digest of the inputs of the labels and the history features of `day`."""
-        return digest_values(
             self.manifest.get_day_revision(LABELS.name, day),
             self._digest_history(self.get_history_days(day)),
             self.settings.history_lag_days,
@@ -93,7 +88,7 @@ class ExampleSources:
         """Return a digest that changes whenever `examples` or `history` may be out of date."""
         untimed_revision = self.manifest.get_day_revision(FEEDBACK.name, None)
         return digest_values(
-            [(d, self.digest_candidates(d), self.digest_labels(d)) for d in self.list_days()],
+            [(d, self.digest_day(d)) for d in self.list_days()],
             # Any request can make feedback with no time ambiguous.
             untimed_revision and (untimed_revision, self.manifest.day_revisions.get(EVENTS.name)),
             self.through,

@@ -1,6 +1,5 @@
 """Small summaries of a day's inputs, from which the driver decides how to update that day."""
 
-import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -8,7 +7,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from etl.jobs.examples.day_inputs import LabelInputs
 from safro.lake import storage
 from safro.lake.delta_files import DataFile
 
@@ -21,33 +19,27 @@ _FEEDBACK_KEYS = "feedback.key_value.key"
 class SummaryRequest:
     """What to summarise of one day."""
 
-    labels: LabelInputs
     event_files: Sequence[DataFile]
-    feedback_source_files: Sequence[DataFile]  # of `events` and `feedback`, to list their names
+    feedback_files: Sequence[DataFile]
 
 
 @dataclass(frozen=True)
 class InputSummary:
     """The result of a SummaryRequest."""
 
-    search_digest: str  # of the keys of the labelled searches
     event_bytes: int
     feedback_names: frozenset[str]
 
 
 def summarize_days(requests: Iterable[SummaryRequest]) -> list[InputSummary]:
-    """Return the summary of each day, reading only keys and Parquet footers."""
-    summaries = []
-    for request in requests:
-        key_hashes = request.labels.read_labels()["key_hash"].to_numpy()
-        summaries.append(
-            InputSummary(
-                search_digest=hashlib.sha256(key_hashes.tobytes()).hexdigest()[:16],
-                event_bytes=sum(map(_estimate_event_bytes, request.event_files)),
-                feedback_names=_read_feedback_names(request.feedback_source_files),
-            )
+    """Return the summary of each day, reading only feedback names and Parquet footers."""
+    return [
+        InputSummary(
+            event_bytes=sum(map(_estimate_event_bytes, request.event_files)),
+            feedback_names=_read_feedback_names([*request.event_files, *request.feedback_files]),
         )
-    return summaries
+        for request in requests
+    ]
 
 
 def _read_feedback_names(files: Iterable[DataFile]) -> frozenset[str]:

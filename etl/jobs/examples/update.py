@@ -1,7 +1,6 @@
 """Bringing `examples` and `history` up to date, by rewriting only the days whose inputs changed.
 
-A day is rebuilt if its events, its feedback or its set of labelled searches changed, and relabelled
-if only its labels or history features did. The result equals a build from nothing.
+The result equals a build from nothing.
 """
 
 from collections import defaultdict
@@ -22,7 +21,6 @@ from etl.jobs.examples.history import (
     build_history_rows,
     get_history_window,
 )
-from etl.jobs.examples.relabelling import DayRelabel, relabel_day
 from etl.jobs.examples.sources import ExampleSources
 from etl.jobs.examples.summaries import InputSummary, SummaryRequest, summarize_days
 from etl.jobs.examples.untimed_feedback import UntimedFeedback, locate_untimed_feedback
@@ -52,7 +50,6 @@ class ExamplesUpdate:
     changes: list[TableChange]
     days: dict[date, ExampleDay]  # for the next manifest
     rebuilt_day_count: int
-    relabelled_day_count: int
 
 
 class ExamplesUpdater:
@@ -83,13 +80,11 @@ class ExamplesUpdater:
         )
         records, summaries = self._plan_days(untimed)
         feedback_names = self._find_observed_objectives(records)
-        rebuilt = [day for day in summaries if self._needs_rebuild(day, records[day])]
         if feedback_names != self._find_observed_objectives(self._previous):
             # Every day stores NaN for an objective that has no feedback, and 0 once it has some.
-            summaries |= self._summarize_days([day for day in records if day not in summaries], ())
-            rebuilt = list(records)
-        self._stage_user_features(summaries)
-        relabelled = self._relabel_days([day for day in summaries if day not in rebuilt])
+            summaries |= self._summarize_days([day for day in records if day not in summaries])
+        rebuilt = sorted(summaries)
+        self._stage_user_features(rebuilt)
 
         options = BuildOptions(
             self._sources.fusion,
@@ -99,7 +94,7 @@ class ExamplesUpdater:
         )
         builds = [self._plan_build(day, summaries[day].event_bytes) for day in rebuilt]
         shards = build_days(self._spark, builds, options, self._writer)
-        expected_row_count = sum(file.rows for file, _ in relabelled)
+        expected_row_count = 0
         for day in rebuilt:
             exclusions = merge_exclusions(
                 chain.from_iterable(shard.exclusions for shard in shards if shard.day == day)
@@ -111,9 +106,7 @@ class ExamplesUpdater:
             records[day] = records[day].model_copy(update=changes)
         outdated = [day for day in self._example_files if day in rebuilt or day not in records]
         removed = [file for day in outdated for file in self._example_files[day]]
-        removed += [file for file, _ in relabelled]
-        added = [file for _, copies in relabelled for file in copies]
-        added += [file for shard in shards for file in shard.files]
+        added = [file for shard in shards for file in shard.files]
         return ExamplesUpdate(
             changes=[
                 TableChange(EXAMPLES, added, removed, expected_row_count),
@@ -121,7 +114,6 @@ class ExamplesUpdater:
             ],
             days=records,
             rebuilt_day_count=len(rebuilt),
-            relabelled_day_count=len({get_shard_day(f.partition["shard"]) for f, _ in relabelled}),
         )
 
     def _stage_history(self) -> TableChange:
@@ -158,60 +150,35 @@ class ExamplesUpdater:
         self, untimed: UntimedFeedback
     ) -> tuple[dict[date, ExampleDay], dict[date, InputSummary]]:
         """Return each day's record, with its old counts, and a summary of each changed day."""
-        records, changed_days, changed_candidate_days = {}, [], []
+        records, changed_days = {}, []
         for day in self._sources.list_days():
             previous = self._previous.get(day, ExampleDay())
-            digests = {
-                "candidate_source": self._sources.digest_candidates(day, untimed.day_hashes[day]),
-                "label_source": self._sources.digest_labels(day),
-            }
-            records[day] = previous.model_copy(update=digests)
-            if records[day] != previous:
+            source = self._sources.digest_day(day, untimed.day_hashes[day])
+            records[day] = previous.model_copy(update={"source": source})
+            if source != previous.source:
                 changed_days.append(day)
-            if records[day].candidate_source != previous.candidate_source:
-                changed_candidate_days.append(day)
-        summaries = self._summarize_days(changed_days, changed_candidate_days)
+        summaries = self._summarize_days(changed_days)
         for day, summary in summaries.items():
-            changes: dict[str, object] = {"search_digest": summary.search_digest}
-            if day in changed_candidate_days:
-                names = summary.feedback_names | {n for d, n in untimed.day_names if d == day}
-                changes["feedback_names"] = tuple(sorted(names))
-            records[day] = records[day].model_copy(update=changes)
+            names = summary.feedback_names | {n for d, n in untimed.day_names if d == day}
+            records[day] = records[day].model_copy(update={"feedback_names": tuple(sorted(names))})
         return records, summaries
-
-    def _needs_rebuild(self, day: date, record: ExampleDay) -> bool:
-        previous = self._previous.get(day, ExampleDay())
-        has_same_searches = record.search_digest == previous.search_digest
-        return record.candidate_source != previous.candidate_source or not has_same_searches
 
     def _find_observed_objectives(self, records: Mapping[date, ExampleDay]) -> set[str]:
         names = {name for record in records.values() for name in record.feedback_names}
         return names.intersection(self._sources.fusion.objectives)
 
-    def _summarize_days(
-        self, days: Sequence[date], feedback_name_days: Collection[date]
-    ) -> dict[date, InputSummary]:
-        """Summarise `days`. Feedback names are read only for `feedback_name_days`."""
+    def _summarize_days(self, days: Sequence[date]) -> dict[date, InputSummary]:
         requests = []
         for day in days:
             event_files = self._snapshot.list_files(EVENTS, day, day)
             feedback_files = self._snapshot.list_files(
                 FEEDBACK, *self._sources.get_feedback_days(day)
             )
-            name_files = [*event_files, *feedback_files] if day in feedback_name_days else []
-            requests.append(SummaryRequest(self._get_label_inputs(day), event_files, name_files))
+            requests.append(SummaryRequest(event_files, feedback_files))
         sizes = [self._sources.manifest.days[day].searches * _NARROW_ROW_BYTES for day in days]
         groups = plan_tasks(self._spark, requests, sizes)
         summaries = chain.from_iterable(run_tasks(self._spark, summarize_days, groups))
         return dict(zip(days, summaries, strict=True))
-
-    def _relabel_days(self, days: Sequence[date]) -> list[tuple[DataFile, list[DataFile]]]:
-        if not days:
-            return []
-        items = [DayRelabel(self._get_label_inputs(day), self._example_files[day]) for day in days]
-        sizes = [sum(file.size for file in item.example_files) for item in items]
-        tasks = Stage.from_items(self._spark, plan_tasks(self._spark, items, sizes))
-        return tasks.flat_map(iter).flat_map(partial(relabel_day, writer=self._writer)).collect()
 
     def _plan_build(self, day: date, event_bytes: int) -> DayBuild:
         list_files = self._snapshot.list_files

@@ -69,7 +69,7 @@ def test_current_examples_start_no_spark(lake, monkeypatch):
 
 def test_night_writes_only_changed_days_and_equals_a_full_rebuild(cli, lake):
     label_requests(cli, lake, [create_request(12, 1), create_request(13, 0), create_request(13, 2)])
-    assert publish_days(lake) == [7, 11]  # user 1's last search gained a gap
+    assert publish_days(lake) == list(range(5, 12))  # `label` rewrote the 7 days before day 12
     days = {(row["day"] - START.date()).days for row in read_rows(lake)}
     assert days == set(range(1, 12))
     assert_equals_full_rebuild(lake)
