@@ -134,6 +134,7 @@ def _create_local_conf(java: JavaRuntime) -> dict[str, str]:
         "spark.driver.memory": f"{java.heap_mb}m",
         "spark.driver.extraJavaOptions": _JAVA_OPTIONS,
         "spark.python.daemon.module": "etl.engine.worker_daemon",
+        "spark.shuffle.compress": "false",  # there is no network to spare
         "spark.sql.shuffle.partitions": str(4 * java.task_slot_count),
     }
 
