@@ -57,6 +57,8 @@ def start_spark(settings: SparkSettings, locations: list[str]) -> SparkSession:
     jar_files = jars.list_user_jars(settings.jars) if settings.jars else jar_cache.list_jars()
     conf["spark.master"] = settings.master or f"local[{java.task_slot_count}]"
     is_local = re.fullmatch(r"local(\[.*\])?", conf["spark.master"]) is not None
+    if not settings.master:
+        conf["spark.default.parallelism"] = str(java.task_slot_count)
     if is_local:
         conf |= _create_local_conf(java)
     if not jar_files:

@@ -108,9 +108,7 @@ def count_tasks(spark: SparkSession, byte_count: float) -> int:
     """
     if byte_count <= _MIN_TASK_BYTES:
         return 1
-    # A range has one partition per core, and `tail` computes only the last.
-    (last,) = spark.range(_MAX_CORE_COUNT).selectExpr("spark_partition_id()").tail(1)
-    core_count = last[0] + 1
+    core_count = int(spark.conf.get("spark.default.parallelism", None) or _count_cores(spark))
     wave_count = math.ceil(byte_count / MAX_TASK_BYTES / core_count)
     return min(wave_count * core_count, math.ceil(byte_count / _MIN_TASK_BYTES))
 
@@ -132,6 +130,12 @@ def plan_tasks[Item](
 ) -> list[list[Item]]:
     """Return `items` in one group per task, given the uncompressed size of each."""
     return group_items(items, byte_counts, count_tasks(spark, sum(byte_counts)))
+
+
+def _count_cores(spark: SparkSession) -> int:
+    """A range has one partition per core, and `tail` computes only the last."""
+    (last,) = spark.range(_MAX_CORE_COUNT).selectExpr("spark_partition_id()").tail(1)
+    return last[0] + 1
 
 
 def _pickle_value(value: object) -> pa.RecordBatch:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from etl.jobs.label.ingestion import INPUT_TABLES, StagedInputs
 from etl.jobs.label.outputs import LabelWriter
 from etl.jobs.label.relabel import RelabelPlan, RelabelResult, relabel_users
-from etl.jobs.label.weight_counts import count_file_weights, update_weight_counts
+from etl.jobs.label.weight_counts import count_changed_weights
 from etl.labels.kernel import LabelKernel, RowOutcome
 from etl.labels.population import DayContext, build_day_contexts
 from etl.labels.relatedness.rule import Relatedness
@@ -92,14 +92,16 @@ def compute_update(
     event_days = Counter[date]()
     for file in event_files:
         event_days[file.partition["day"]] += file.rows
+    manifest = context.manifest
     if restate:  # the counts may be stale, as after a migration or another writer's change
-        manifest = context.manifest.with_changes(weight_counts=(), other_weight_count=0)
-        counted: list[Sequence[DataFile]] = [[], event_files]
-    else:
-        manifest = context.manifest
-        counted = [rewrite.removed.get(EVENTS.name, ()), select_files(files, EVENTS)]
-    removed_counts, added_counts = (count_file_weights(context.spark, each) for each in counted)
-    manifest = update_weight_counts(manifest, removed_counts, added_counts).with_changes(
+        manifest = manifest.with_changes(weight_counts=(), other_weight_count=0)
+        manifest = count_changed_weights(context.spark, manifest, [], event_files)
+    elif manifest.weighted_event_count or any(
+        "weights" in statistics.resolved_names for statistics in inputs.statistics.values()
+    ):
+        removed, added = rewrite.removed.get(EVENTS.name, ()), select_files(files, EVENTS)
+        manifest = count_changed_weights(context.spark, manifest, removed, added)
+    manifest = manifest.with_changes(
         through=through,
         event_days=dict(sorted(event_days.items())),
         objectives=objectives,

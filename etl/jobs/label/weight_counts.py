@@ -46,8 +46,14 @@ def count_weights(weights: pa.ChunkedArray) -> WeightCounts:
     return counts
 
 
-def count_file_weights(spark: SparkSession, files: Sequence[DataFile]) -> WeightCounts:
-    """Return how many rows of the `events` files `files` have each of the frequent vectors."""
+def count_changed_weights(
+    spark: SparkSession, manifest: Manifest, removed: Sequence[DataFile], added: Sequence[DataFile]
+) -> Manifest:
+    """Return `manifest` with the weight counts after these files of `events` change."""
+    return update_weight_counts(manifest, _count_files(spark, removed), _count_files(spark, added))
+
+
+def _count_files(spark: SparkSession, files: Sequence[DataFile]) -> WeightCounts:
     if not files:
         return Counter()
     batches = scan_files(spark, EVENTS, files, ["weights"])
