@@ -6,7 +6,7 @@ merged ones. The values of unexpected rows are never collected.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -35,13 +35,17 @@ _COLUMN_TYPES, _UNEXPECTED_VALUES = "table.column_types", ".unexpected_values"
 class BatchValidator:
     """Validates the union of several batches against `suite`. It can be passed to a Spark task."""
 
-    def __init__(self, suite: ExpectationSuite) -> None:
+    def __init__(
+        self, suite: ExpectationSuite, is_selected: Callable[[Columns], bool] = lambda _: True
+    ) -> None:
+        """`is_selected` chooses expectations by the columns that they read."""
         self.suite = suite
         self._dependencies: list[tuple[Expectation, Columns, list[MetricConfiguration]]] = []
         # The engine copies its frame for every filter, so each gets only the columns that it reads.
         self._groups: dict[Columns, list[MetricConfiguration]] = defaultdict(list)
         for expectation in suite.expectations:
-            columns = tuple(list_columns(expectation.dict()))
+            if not is_selected(columns := tuple(list_columns(expectation.dict()))):
+                continue
             metrics = expectation.get_validation_dependencies().get_metric_configurations()
             self._dependencies.append((expectation, columns, metrics))
             self._groups[columns] += [

@@ -1,7 +1,7 @@
 """Running the built-in suites on staged data files, or on the DataFrame of a Delta table."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date
 from functools import partial
 from itertools import chain
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 # A Python worker takes as long to import Great Expectations as to validate some hundreds of MB. So
 # the driver validates small inputs: files batch by batch, and a DataFrame as one batch.
 MAX_DRIVER_FILE_BYTES, MAX_DRIVER_FRAME_BYTES = 384 << 20, 96 << 20
+_MAX_ROW_BYTES = 512  # without its arrays, roughly
 _TASK_SIZE_FACTOR = 16  # tasks that read files hold one batch at a time, and can be few and large
 
 
@@ -42,6 +43,63 @@ def validate_files(gate: QualityGate, spark: SparkSession, inputs: Sequence[Tabl
         table.name: BatchValidator(build_table_suite(table, expected))
         for table, _, expected in inputs
     }
+    metrics = _compute_file_metrics(spark, validators, inputs)
+    for table, files, _ in inputs:
+        column_types = _read_column_types(table, files[0]) if files else table.columns
+        outcomes = validators[table.name].evaluate_metrics(metrics[table.name], column_types)
+        gate.add_results(table.name, table.name, outcomes)
+
+
+def validate_frame(gate: QualityGate, source: TableFiles, rows: DataFrame) -> None:
+    """Run the table's suite on `rows`, the content of the files. Equal keys meet in one batch.
+
+    Candidates are most of a table's bytes, and the JVM converts them several times as slowly as
+    Arrow reads them, so the expectations about them read the files.
+    """
+    table, files, expected = source
+    suite, spark = build_table_suite(table, expected), rows.sparkSession
+    arrays = {name for name, kind in table.columns.items() if kind == "binary" or "<" in kind}
+    validator = BatchValidator(suite, arrays.isdisjoint)
+    # A table of an earlier release lacks the newer columns until it is next written.
+    column_types = table.columns | dict(rows.dtypes)
+    rows = conform_frame(table, rows).select(*validator.columns)
+    byte_count = sum(min(COMPRESSION_RATIO * f.size, _MAX_ROW_BYTES * f.rows) for f in files)
+    if byte_count <= MAX_DRIVER_FRAME_BYTES:
+        metrics = [validator.compute_metrics(rows.toArrow())]
+    else:
+        rows = rows.repartition(count_tasks(spark, byte_count), *table.key)
+        metrics = Stage.from_frame(rows).flat_map(partial(_compute_partition, validator)).collect()
+    results = validator.evaluate_metrics(metrics, column_types)
+
+    validator = BatchValidator(suite, lambda columns: not arrays.isdisjoint(columns))
+    if validator.columns:
+        metrics = _compute_file_metrics(spark, {table.name: validator}, [source])[table.name]
+        results += validator.evaluate_metrics(metrics, column_types)
+    gate.add_results(table.name, table.name, results)
+
+
+def filter_days(rows: DataFrame, first_day: date) -> DataFrame:
+    """Return the rows from `first_day` on, and those with no day."""
+    if first_day == date.min or "day" not in rows.columns:
+        return rows
+    return rows.where(F.col("day").isNull() | (F.col("day") >= first_day))
+
+
+def conform_frame(table: Table, rows: DataFrame) -> DataFrame:
+    """Return the columns of `table`: null where `rows` lacks one, or has another type."""
+    stored_types = dict(rows.dtypes)
+    return rows.select(
+        *(
+            name if stored_types.get(name) == kind else F.lit(None).cast(kind).alias(name)
+            for name, kind in table.columns.items()
+        )
+    )
+
+
+def _compute_file_metrics(
+    spark: SparkSession, validators: Mapping[str, BatchValidator], inputs: Sequence[TableFiles]
+) -> dict[str, list[Metrics]]:
+    """Return the metrics of each batch of the files, by table name."""
 
     def compute_metrics(group: Sequence[tuple[Table, DataFile]]) -> list[tuple[str, Metrics]]:
         batches = (
@@ -63,45 +121,7 @@ def validate_files(gate: QualityGate, spark: SparkSession, inputs: Sequence[Tabl
     metrics = defaultdict(list)
     for name, batch_metrics in chain.from_iterable(results):
         metrics[name].append(batch_metrics)
-    for table, files, _ in inputs:
-        column_types = _read_column_types(table, files[0]) if files else table.columns
-        outcomes = validators[table.name].evaluate_metrics(metrics[table.name], column_types)
-        gate.add_results(table.name, table.name, outcomes)
-
-
-def validate_frame(gate: QualityGate, source: TableFiles, rows: DataFrame) -> None:
-    """Run the table's suite on `rows`, the content of the files. Equal keys meet in one batch."""
-    table, files, expected = source
-    validator = BatchValidator(build_table_suite(table, expected))
-    stored_types = dict(rows.dtypes)
-    rows = conform_frame(table, rows).select(*validator.columns)
-    byte_count = COMPRESSION_RATIO * sum(file.size for file in files)
-    if byte_count <= MAX_DRIVER_FRAME_BYTES:
-        metrics = [validator.compute_metrics(rows.toArrow())]
-    else:
-        rows = rows.repartition(count_tasks(rows.sparkSession, byte_count), *table.key)
-        metrics = Stage.from_frame(rows).flat_map(partial(_compute_partition, validator)).collect()
-    # A table of an earlier release lacks the newer columns until it is next written.
-    results = validator.evaluate_metrics(metrics, table.columns | stored_types)
-    gate.add_results(table.name, table.name, results)
-
-
-def filter_days(rows: DataFrame, first_day: date) -> DataFrame:
-    """Return the rows from `first_day` on, and those with no day."""
-    if first_day == date.min or "day" not in rows.columns:
-        return rows
-    return rows.where(F.col("day").isNull() | (F.col("day") >= first_day))
-
-
-def conform_frame(table: Table, rows: DataFrame) -> DataFrame:
-    """Return the columns of `table`: null where `rows` lacks one, or has another type."""
-    stored_types = dict(rows.dtypes)
-    return rows.select(
-        *(
-            name if stored_types.get(name) == kind else F.lit(None).cast(kind).alias(name)
-            for name, kind in table.columns.items()
-        )
-    )
+    return metrics
 
 
 def _compute_partition(
