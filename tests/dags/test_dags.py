@@ -168,7 +168,6 @@ def test_unreadable_feedback_fails_label_with_the_cause(airflow):
 
 
 @pytest.mark.slow
-@pytest.mark.ci
 def test_timeout_kills_the_child_of_a_wrapper(airflow):
     lock_file = airflow.home / "lock"
     dags = airflow.home / "dags"

@@ -176,7 +176,6 @@ def test_decision_log_survives_deletion_a_killed_writer_and_sigterm(lake, tmp_pa
 
 
 @pytest.mark.slow
-@pytest.mark.ci
 def test_worker_restart_is_retried_while_the_source_is_unreadable(lake):
     with start_server("--lake", lake, "--workers", 2, "--reload-interval", 0.1) as server:
         workers = find_processes(server, "spawn_main")

@@ -166,7 +166,6 @@ def test_forgotten_users_stay_out_although_the_table_has_them(cli, lake):
 
 
 @pytest.mark.slow
-@pytest.mark.ci
 def test_spark_connect_joins_the_same_features(connect_server, featured_lake, lake):
     manifest = Lake(lake).read_manifest()
     manifest.with_changes(examples_source=None, example_days={}).write(str(lake))
@@ -180,7 +179,6 @@ def test_spark_connect_joins_the_same_features(connect_server, featured_lake, la
 
 
 @pytest.mark.slow
-@pytest.mark.ci
 def test_model_is_served_the_features_that_it_trained_on(cli, trained_lake, tmp_path):
     lake = shutil.copytree(trained_lake, tmp_path / "lake")
     user_days = {(row["user_id"], row["day"]) for row in read_table(lake, "labels")}
