@@ -6,6 +6,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import IO
 
 import pyspark
@@ -51,7 +52,7 @@ def start_spark(settings: SparkSettings, locations: list[str]) -> SparkSession:
     if settings.log_file:
         conf["spark.log.level"] = "WARN"
     if "PYSPARK_GATEWAY_PORT" in os.environ:  # spark-submit chose the master and the JARs
-        return _create_session(conf, settings)
+        return _create_session(conf, settings)[0]
 
     java, jar_cache = inspect_java(), jars.JarCache(connectors.list_packages(locations))
     jar_files = jars.list_user_jars(settings.jars) if settings.jars else jar_cache.list_jars()
@@ -67,29 +68,37 @@ def start_spark(settings: SparkSettings, locations: list[str]) -> SparkSession:
         conf["spark.driver.extraClassPath"] = os.pathsep.join(jar_files)
     else:
         conf["spark.jars"] = ",".join(jar_files)
+    name = digest_values(java.build, jar_files, pyspark.__file__)
+    archive = jars.get_cache_directory() / "class_archives" / f"{name}.jsa"
     if settings.class_archive and is_local and jar_files:
-        conf["spark.driver.defaultJavaOptions"] = _get_archive_options(java, jar_files)
+        conf["spark.driver.defaultJavaOptions"] = _get_archive_options(archive)
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
 
-    spark = _create_session(conf, settings)
+    spark, output = _create_session(conf, settings)
+    if "checksum verification failed" in output.lower():  # the JVM ignores it, and would keep it
+        with suppress(OSError):
+            archive.unlink()
     if not jar_files:
         jar_cache.mark_complete()
     return spark
 
 
-def _create_session(conf: dict[str, str], settings: SparkSettings) -> SparkSession:
+def _create_session(conf: dict[str, str], settings: SparkSettings) -> tuple[SparkSession, str]:
+    """Return the session, and what the JVM printed while it started."""
     builder = SparkSession.builder.config(map={**conf, **settings.conf})
     with _open_log(settings.log_file) as log:
         offset = log.seek(0, os.SEEK_END)
+
+        def read_output() -> str:  # pread leaves the file offset, which the JVM shares
+            return os.pread(log.fileno(), 1 << 20, offset).decode(errors="replace")
+
         try:
             with _redirect_output(log):
                 spark = builder.getOrCreate()
         except Exception as error:
-            # pread leaves the file offset, which the JVM shares.
-            output = os.pread(log.fileno(), 1 << 20, offset).decode(errors="replace")
-            raise _convert_startup_error(f"{output}\n{error}") from None
-    watch_tasks(spark)
-    return spark
+            raise _convert_startup_error(f"{read_output()}\n{error}") from None
+        watch_tasks(spark)
+        return spark, read_output()
 
 
 def _connect_to_server(url: str, settings: SparkSettings) -> SparkSession:
@@ -116,13 +125,12 @@ def _connect_to_server(url: str, settings: SparkSettings) -> SparkSession:
     return spark
 
 
-def _get_archive_options(java: JavaRuntime, jar_files: list[str]) -> str:
+def _get_archive_options(archive: Path) -> str:
     """Return the options with which the JVM maintains an archive of its loaded classes.
 
-    It writes the archive as it exits, if there is none or the checksum test rejects it.
+    It writes the archive as it exits, if there is none. Without the checksum test, it would map a
+    damaged archive and crash.
     """
-    name = digest_values(java.build, jar_files, pyspark.__file__)
-    archive = jars.get_cache_directory() / "class_archives" / f"{name}.jsa"
     with suppress(OSError):  # the JVM also runs with a read-only cache
         archive.parent.mkdir(parents=True, exist_ok=True)
     return f'-XX:+AutoCreateSharedArchive -XX:+VerifySharedSpaces -XX:SharedArchiveFile="{archive}"'

@@ -67,7 +67,7 @@ def wait_for_jvm_exit(marker):
 
 
 @pytest.mark.slow
-def test_jvm_replaces_a_damaged_class_archive(spark, tmp_path, monkeypatch):
+def test_damaged_class_archive_is_ignored_and_deleted(spark, tmp_path, monkeypatch):
     settings = SparkSettings(jars=jars.JarCache().list_jars())
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     assert run_spark_job(settings).stdout == "3\n"
@@ -81,7 +81,7 @@ def test_jvm_replaces_a_damaged_class_archive(spark, tmp_path, monkeypatch):
         file.write(damage)
     assert run_spark_job(settings).stdout == "3\n"
     wait_for_jvm_exit(tmp_path)
-    assert damage not in archive.read_bytes()
+    assert not archive.exists()
 
 
 @pytest.mark.slow
