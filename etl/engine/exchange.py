@@ -39,15 +39,17 @@ class Exchange:
 
         `sources` yield tables of up to some tens of MB. See `count_tasks` for `partition_count`.
         """
-        stages = [s.flat_map(lambda pair: self._encode(*pair, partition_count)) for s in sources]
+        stages = [
+            s.flat_map(lambda pair: self._encode_table(*pair, partition_count)) for s in sources
+        ]
         if partition_count == 1 and [stage.task_count for stage in stages] == [1]:
-            return stages[0].map_tasks(self._decode)  # all rows are in one task already
+            return stages[0].map_tasks(self._decode_partition)  # all rows are in one task already
         frames = (stage.to_frame(_MESSAGE_DDL) for stage in stages)
         messages = reduce(lambda left, right: left.union(right), frames)
         partitions = messages.repartitionById(partition_count, "partition")
-        return Stage(partitions, self._decode, partition_count)
+        return Stage(partitions, self._decode_partition, partition_count)
 
-    def _encode(self, name: str, rows: pa.Table, partition_count: int) -> Batches:
+    def _encode_table(self, name: str, rows: pa.Table, partition_count: int) -> Batches:
         schema = self.schemas[name]
         if (rows := rows.select(schema.names)).schema != schema:
             raise TypeError(f"The exchange declares {name} as {schema}, but got {rows.schema}.")
@@ -68,7 +70,7 @@ class Exchange:
             columns = [pa.array(indices, pa.int32()), [name] * len(indices), messages]
             yield pa.record_batch(columns, ["partition", "name", "message"])
 
-    def _decode(self, batches: Batches) -> Iterator[Tables]:
+    def _decode_partition(self, batches: Batches) -> Iterator[Tables]:
         parts = defaultdict(list)
         for batch in batches:
             for name, message in zip(batch["name"].to_pylist(), batch["message"], strict=True):
