@@ -35,7 +35,8 @@ def prepare_vectors(model: str) -> tuple[Path, str]:
             raise SettingsError(f"labels.model: {directory} lacks {missing[0]}. {_ALTERNATIVES}")
         stats = [(directory / name).stat() for name in MODEL_FILES]  # distil again after a change
         identity[1:] = [str(directory), [(stat.st_size, stat.st_mtime_ns) for stat in stats]]
-    path = cached_assets_path("safro") / f"vectors-{digest_values(*identity)}.npz"
+    cache_directory = cached_assets_path("safro", assets_dir=constants.HF_ASSETS_CACHE)
+    path = cache_directory / f"vectors-{digest_values(*identity)}.npz"
     if not path.exists():
         source = directory if directory.is_dir() else _download_model(model)
         storage.write_bytes(str(path), _build_vectors_file(source))

@@ -78,6 +78,7 @@ def test_model_is_downloaded_once_despite_huge_timeouts(local_hub, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_DOWNLOAD_TIMEOUT", HUGE_TIMEOUT_S)
     directory, requested_paths = local_hub
     path, fingerprint = cache.prepare_vectors("owner/model")
+    assert path.is_relative_to(directory.parent)
     assert fingerprint == cache.prepare_vectors(str(directory))[1]
     assert {name.rpartition("/")[2] for name in requested_paths} >= set(cache.MODEL_FILES)
     requested_paths.clear()
