@@ -1,4 +1,7 @@
-"""The guardrail rule of the off-policy gate, rollouts and experiments. Changes are relative."""
+"""The guardrail rule of the off-policy gate, rollouts and experiments.
+
+A change is (new - baseline) / |baseline|, so a rise is positive whatever the baseline's sign.
+"""
 
 from typing import Literal, NamedTuple
 
@@ -10,27 +13,33 @@ OnlineStatus = Literal["passed", "unproved", "suspect", "violated"]
 
 class GuardrailRule(NamedTuple):
     """An objective passes if its estimated change per search is within `limit`, and its one-sided
-    95% bound excludes a loss of `max_risk`."""
+    95% bound excludes a loss of `max_risk`. A loss is a change against `direction`."""
 
     limit: float
     max_risk: float
+    direction: int = 1  # -1 if less is better
 
     @property
     def is_off(self) -> bool:
         return self.limit >= 1
 
     def check_off_policy(
-        self, estimate: float, change: Interval | None, lower_bound: float | None
+        self, estimate: float, change: Interval | None, worst_bound: float | None
     ) -> OffPolicyStatus:
         """Return `broken` if `change` shows a loss beyond the limit, and `exceeded` if only
-        `estimate` does. A log without exploration gives no `change` or `lower_bound`."""
+        `estimate` does.
+
+        `worst_bound` is the change's one-sided 95% bound on the side of a loss: the upper one if
+        less is better. A log without exploration gives no `change` or `worst_bound`.
+        """
         if self.is_off:
             return "off"
         if self._is_violated(change, change):
             return "broken"
-        if self._is_passed(estimate, lower_bound):
-            return "passed"
-        return "exceeded" if estimate < -self.limit else "unproved"
+        if estimate * self.direction < -self.limit:
+            return "exceeded"
+        is_bounded = worst_bound is not None and worst_bound * self.direction >= -self.max_risk
+        return "passed" if is_bounded else "unproved"
 
     def check_online(self, per_search: Effect | None, per_user: Effect | None) -> OnlineStatus:
         """Return `violated` if the sequential bounds show a loss beyond the limits, and `suspect`
@@ -42,14 +51,14 @@ class GuardrailRule(NamedTuple):
         change = per_search.fixed_horizon_bounds
         if self._is_violated(change, per_user.fixed_horizon_bounds):
             return "suspect"
-        return "passed" if change and self._is_passed(change.value, change.low) else "unproved"
-
-    def _is_passed(self, estimate: float, lower_bound: float | None) -> bool:
-        return estimate >= -self.limit and lower_bound is not None and lower_bound >= -self.max_risk
+        gain = change and change * self.direction
+        is_passed = gain and gain.value >= -self.limit and gain.low >= -self.max_risk
+        return "passed" if is_passed else "unproved"
 
     def _is_violated(self, per_search: Interval | None, per_user: Interval | None) -> bool:
         """A loss per search counts only with such an estimate per assigned user, because
         additional searches dilute feedback without losing any."""
         if not (per_search and per_user):
             return False
+        per_search, per_user = per_search * self.direction, per_user * self.direction
         return per_user.high < -self.max_risk or max(per_search.high, per_user.value) < -self.limit

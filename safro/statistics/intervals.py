@@ -16,6 +16,10 @@ class Interval(BaseModel):
     def from_margin(cls, value: float, margin: float) -> Interval:
         return cls(value=value, low=value - margin, high=value + margin)
 
+    def __mul__(self, factor: float) -> Interval:
+        low, high = sorted((self.low * factor, self.high * factor))
+        return Interval(value=self.value * factor, low=low, high=high)
+
     @property
     def excludes_zero(self) -> bool:
         return self.low > 0 or self.high < 0

@@ -5,6 +5,7 @@ from safro.statistics.intervals import Interval
 from tests.support.assessments import create_effect
 
 RULE = GuardrailRule(limit=0.02, max_risk=0.10)
+DECREASE = RULE._replace(direction=-1)
 
 
 @pytest.mark.parametrize(
@@ -22,6 +23,8 @@ RULE = GuardrailRule(limit=0.02, max_risk=0.10)
 def test_online_status(per_search, per_user, expected):
     effects = create_effect(*per_search), create_effect(*per_user)
     assert RULE.check_online(*effects) == expected
+    mirrored = (create_effect(-change, margin) for change, margin in (per_search, per_user))
+    assert DECREASE.check_online(*mirrored) == expected
 
 
 @pytest.mark.parametrize(
@@ -36,6 +39,7 @@ def test_online_status(per_search, per_user, expected):
 def test_off_policy_status(estimate, margin, expected):
     change = Interval.from_margin(estimate, margin)
     assert RULE.check_off_policy(estimate, change, change.low) == expected
+    assert DECREASE.check_off_policy(-estimate, change * -1, -change.low) == expected
     assert GuardrailRule(1, 1).check_off_policy(estimate, change, change.low) == "off"
 
 
