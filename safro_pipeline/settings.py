@@ -22,6 +22,7 @@ from etl.settings import (
 from expectations.settings import QualitySettings
 from expectations.suite_files import inline_suite_files
 from safro.errors import SettingsError
+from safro.feedback_settings import FeedbackSettings
 from safro.fusion_settings import MAX_OBJECTIVES, MIN_OBJECTIVES, FusionSettings
 from safro.lake import storage
 from safro.lake.manifest import Manifest
@@ -44,6 +45,7 @@ class Settings(SettingsSection):
         "UTC", description="Where days begin, and the zone of times that carry none."
     )
     input: InputSettings = InputSettings()
+    feedback: dict[str, FeedbackSettings] = {}  # by objective
     labels: LabelSettings = LabelSettings()
     examples: ExampleSettings = ExampleSettings()
     user_features: UserFeatureSettings = UserFeatureSettings()

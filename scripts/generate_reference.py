@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from etl.schemas import ALL_TABLES
 from etl.table_comments import COLUMN_COMMENTS, TABLE_COMMENTS
+from safro.feedback_settings import FeedbackSettings
 from safro_cli.main import main
 from safro_pipeline.settings import Settings
 
@@ -90,11 +91,13 @@ def format_section(section: BaseModel, path: str, described: dict[type, str]) ->
         return
     described[type(section)] = path
     subsections = {name: value for name, value in section if isinstance(value, BaseModel)}
+    if isinstance(section, Settings):
+        subsections["feedback.NAME"] = FeedbackSettings()
     yield from ("| Key | Default | Meaning |", "| --- | --- | --- |")
     defaults = section.model_dump(mode="json")
     choices = type(section).model_json_schema()["properties"]
     for name, field in type(section).model_fields.items():
-        if name in subsections:
+        if name in subsections or f"{name}.NAME" in subsections:
             continue
         if not field.description:
             raise SystemExit(f"The setting {path}.{name} has no description.")

@@ -1,4 +1,4 @@
-"""Upgrading the input rows of a format 1 lake to what the parser would store today."""
+"""Upgrading the tables of a lake of an earlier format to what this version would store."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -15,7 +15,7 @@ from etl.jobs.label.ingestion import StagedInputs
 from etl.jobs.label.update import ROW_TABLES, UpdateContext, compute_update
 from etl.schemas import ACTIVITY, EVENTS, FEEDBACK, REJECTS, Table
 from etl.tables.snapshot import LakeUpdate
-from etl.tables.staging import TableRows, rewrite_files
+from etl.tables.staging import Rewrite, TableRows, rewrite_files
 
 # By table, the reject reason of a row whose id became null.
 _REQUIRED_IDS = {
@@ -25,15 +25,20 @@ _REQUIRED_IDS = {
 }
 
 
-def stage_migration(context: UpdateContext, anonymous_ids: Collection[str]) -> LakeUpdate:
-    """Stage every input row in today's form, the labels of all days, and a keyed denylist."""
+def stage_migration(
+    context: UpdateContext, stored_format: int, anonymous_ids: Collection[str]
+) -> LakeUpdate:
+    """Stage the labels of all days, and for format 1 normalised rows and a keyed denylist."""
     snapshot, writer, published = context.snapshot, context.file_writer, context.manifest
     assert published.through is not None
+    no_inputs = StagedInputs.merge_parts([])
+    if stored_format > 1:
+        return compute_update(context, Rewrite(), no_inputs, published.through, restate=True)
     denylist = Denylist.read(snapshot.lake, published).apply_key()  # format 1 had no key
     files = {table.name: snapshot.list_files(table) for table in ROW_TABLES}
     edit = partial(upgrade_rows, anonymous_ids, denylist)
     rewrite = rewrite_files(context.spark, writer, files, edit)
-    update = compute_update(context, rewrite, StagedInputs.merge_parts([]), published.through, True)
+    update = compute_update(context, rewrite, no_inputs, published.through, restate=True)
     if not denylist:
         return update
     return replace(update, changes=[*update.changes, denylist.stage_change(snapshot, writer)])

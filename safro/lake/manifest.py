@@ -10,7 +10,7 @@ from safro.lake import layout, storage
 from safro.lake.example_records import ExampleDay, ExampleLayout, Readiness
 from safro.lake.records import read_record
 
-LAKE_FORMAT = 2
+LAKE_FORMAT = 3
 SATISFACTION_BINS = 20
 
 # A weight vector dominates with this share of the events, and this multiple of the runner-up's.

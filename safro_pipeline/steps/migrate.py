@@ -1,4 +1,4 @@
-"""Migrating a format 1 lake to format 2, which the first writing command does."""
+"""Migrating a lake to the current format, which the first writing command does."""
 
 import logging
 from copy import copy
@@ -14,9 +14,9 @@ _FORMAT_1_MIN_COSINE = 0.19  # the default of labels.min_cosine in format 1
 
 
 def migrate_lake(context: StepContext) -> None:
-    """If the lake has format 1, normalise its stored rows, relabel it, and publish format 2.
+    """If the lake has an earlier format, upgrade its rows, relabel it, and publish LAKE_FORMAT.
 
-    The migration is one ordinary publication: after a crash the lake is still format 1.
+    The migration is one ordinary publication: after a crash the lake still has its old format.
     """
     published, overrides = context.published, context.overrides
     if published is None or published.format_version == LAKE_FORMAT:
@@ -29,11 +29,16 @@ def migrate_lake(context: StepContext) -> None:
     migration = copy(context)
     # A new label definition in `overrides` is for the command's own --restate to apply.
     migration.overrides = {k: v for k, v in overrides.items() if k not in ("timezone", "labels")}
-    manifest = published.with_changes(format_version=LAKE_FORMAT, relatedness=None)
-    migration.use_manifest(_upgrade_label_settings(manifest, overrides))
-    update_context = prepare_update(migration)
-    with log_step("Normalising stored rows and relabelling"):
-        update = stage_migration(update_context, migration.settings.input.anonymous_ids)
+    manifest = published.with_changes(format_version=LAKE_FORMAT)
+    if published.format_version == 1:
+        manifest = _upgrade_label_settings(manifest, overrides).with_changes(relatedness=None)
+    migration.use_manifest(manifest)
+    update_context, anonymous_ids = (
+        prepare_update(migration),
+        migration.settings.input.anonymous_ids,
+    )
+    with log_step("Upgrading stored rows and relabelling"):
+        update = stage_migration(update_context, published.format_version, anonymous_ids)
     context.publish(manifest := migration.commit_update("migrate", update))
     before, after = (sum(day.searches for day in m.days.values()) for m in (published, manifest))
     logger.info(f"The lake had {before:,} searches, and has {after:,} under the current rules.")

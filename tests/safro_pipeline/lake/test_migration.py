@@ -41,7 +41,7 @@ def test_migrated_lake_is_whole_and_takes_another_night(cli, format_1):
     )
     assert result.code == 0, result.stderr
     manifest = Manifest.read(str(lake))
-    assert (manifest.format_version, manifest.through) == (2, date(2025, 3, 10))
+    assert (manifest.format_version, manifest.through) == (3, date(2025, 3, 10))
     assert [account.kept for account in manifest.ingest.values()] == [0, 0, 0]
     assert manifest.settings["labels"]["min_cosine"] == 0.25
     assert manifest.logged_weights == (0.4, 0.2, 0.2, 0.2)
