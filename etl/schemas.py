@@ -112,7 +112,11 @@ _SEARCH = {
     "query": "string",
 }
 _SEARCH_KEY = ("user_id", "ts", "search_id", "query")  # a log may reuse a search_id
-SEARCHES = Table("searches", {**_SEARCH, "last_ts": "timestamp"}, key=_SEARCH_KEY)
+SEARCHES = Table(
+    "searches",
+    {**_SEARCH, "last_ts": "timestamp", "context": "map<string,string>"},
+    key=_SEARCH_KEY,
+)
 LABELS = Table(
     "labels",
     {
@@ -126,6 +130,8 @@ LABELS = Table(
         "satisfaction": "double",
         "final": "boolean",
         "automated": "boolean",
+        "next_query": "string",
+        "context": "map<string,string>",
     },
     key=_SEARCH_KEY,
 )

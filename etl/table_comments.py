@@ -33,6 +33,7 @@ _LABEL = {
     "retained": "The user came back the next day; null while that is unknown.",
     "satisfaction": "The label, from 0 to 1; null while `retained` is.",
 }
+_CONTEXT = {"context": "The first request's `context_` values, by name; null if it has none."}
 _AUTOMATED = {"automated": "The user made over `labels.automated_searches` searches that day."}
 
 COLUMN_COMMENTS = {
@@ -68,7 +69,7 @@ COLUMN_COMMENTS = {
         "user_id": "The user, if one could be read.",
         "content": "The row as text.",
     },
-    "searches": _SEARCH | {"last_ts": "The time of the last repeat of the request."},
+    "searches": _SEARCH | _CONTEXT | {"last_ts": "The time of the last repeat of the request."},
     "user_days": _USER
     | _AUTOMATED
     | {
@@ -81,10 +82,12 @@ COLUMN_COMMENTS = {
     "labels": _SEARCH
     | _LABEL
     | _AUTOMATED
+    | _CONTEXT
     | {
         "baseline_s": "The usual gap, in seconds, that `gap_s` is compared with.",
         "baseline_source": "Whose gaps gave the baseline: user, population or default.",
         "final": "Only late rows can still change the label.",
+        "next_query": "The text of the user's next search, as typed; null where `gap_s` is.",
     },
     "history": _USER
     | {

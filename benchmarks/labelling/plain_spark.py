@@ -34,6 +34,7 @@ def find_searches(events):
             "last_ts": F.timestamp_micros(F.coalesce(F.lead("previous_us").over(in_order), "us")),
             "next_s": (F.lead("us").over(in_order) - F.col("us")) / 1e6,
             "next_day": F.lead("day").over(in_order),
+            "next_typed": F.lead("query").over(in_order),
             "next_text": F.lead("text").over(in_order),
         }
     )
@@ -82,6 +83,7 @@ def compute_labels(spark, events, through):
     labels = searches.join(user_days, ["user_id", "day"]).join(F.broadcast(population), "day")
     columns = {
         "gap_s": "if(next_day <= day + 7, next_s, NULL)",
+        "next_query": "if(next_day <= day + 7, next_typed, NULL)",
         "baseline_s": "greatest(coalesce(own_baseline_s, usual, 3600), 1)",
         "baseline_source": "nvl2(own_baseline_s, 'user', nvl2(usual, 'population', 'default'))",
         "quick_switch": "quick AND NOT reformulated",

@@ -17,17 +17,19 @@ from etl.labels.requests import (
     RequestIndex,
     fill_search_ids,
     find_requests,
+    select_request_rows,
     sort_requests,
 )
 from etl.labels.searches import compare_texts, mark_keystrokes, mark_repeats
 from etl.labels.window import LabelWindow
-from etl.schemas import SEARCHES
+from etl.schemas import EVENTS, SEARCHES
 from etl.settings import LabelSettings
 
+_COPIED_COLUMNS = (*REQUEST_COLUMNS, "day", "context")  # from a search's first request
 # The kernel's input tables by name, with the columns that it reads.
 KERNEL_COLUMNS = {
-    "events": (*REQUEST_COLUMNS, "day"),  # from one hour before window.events_from
-    "searches": (*REQUEST_COLUMNS, "day", "last_ts"),  # stored, from window.searches_from
+    "events": (*_COPIED_COLUMNS, "row_hash"),  # from one hour before window.events_from
+    "searches": (*_COPIED_COLUMNS, "last_ts"),  # stored, from window.searches_from
     "history": ("user_id", "ts", "day"),  # stored searches before those
     "activity": ("user_id", "day"),
 }
@@ -47,8 +49,9 @@ class KernelResult(NamedTuple):
     """The searches of some users, and what became of each of their events.
 
     `partial_labels` has one row per search from `window.labels_from` on, with the columns of
-    `searches` and: gap_s, own_baseline_s, reformulated, quick_switch, returned, automated; and, on
-    the first search of each user-day only, searches, follow_ups and log_gap_sum.
+    `searches` and: gap_s, own_baseline_s, reformulated, quick_switch, returned, automated and
+    next_query; and, on the first search of each user-day only, searches, follow_ups and
+    log_gap_sum.
     """
 
     partial_labels: pa.Table | None  # None if there is no search
@@ -69,7 +72,7 @@ class LabelKernel:
 
         See KERNEL_COLUMNS for the names and columns. A table may be absent.
         """
-        no_rows = SEARCHES.arrow_schema.empty_table()
+        no_rows = pa.unify_schemas([EVENTS.arrow_schema, SEARCHES.arrow_schema]).empty_table()
         inputs = {name: tables.get(name, no_rows) for name in KERNEL_COLUMNS}
         users = _encode_users(inputs)
         events, stored = inputs["events"], inputs["searches"]
@@ -82,7 +85,7 @@ class LabelKernel:
         if not is_labelled.any():
             return KernelResult(None, requests, outcomes[requests.row_requests])
 
-        columns = list(KERNEL_COLUMNS["events"])
+        columns = list(_COPIED_COLUMNS)
         first_requests = pa.concat_tables([events.select(columns), stored.select(columns)])
         partial_labels = first_requests.take(searches["row"].to_numpy()[is_labelled])
         partial_labels = partial_labels.set_column(
@@ -91,6 +94,11 @@ class LabelKernel:
         labels = self._label_searches(searches, is_labelled, inputs, users).filter(is_labelled)
         for name, column in zip(labels.column_names, labels.columns, strict=True):
             partial_labels = partial_labels.append_column(name, column)
+        # The search after a labelled one is labelled too, so it is the next row.
+        has_no_gap = labels["gap_s"].is_null().to_numpy()
+        next_rows = pa.array(np.arange(len(labels)) + 1, mask=has_no_gap)
+        next_queries = partial_labels["query"].take(next_rows)
+        partial_labels = partial_labels.append_column("next_query", next_queries)
         return KernelResult(partial_labels, requests, outcomes[requests.row_requests])
 
     def _find_searches(self, requests: pa.Table, stored: pa.Table) -> tuple[pa.Table, np.ndarray]:
@@ -201,8 +209,13 @@ def _build_request_timeline(
     events: pa.Table, users: np.ndarray, requests: RequestIndex
 ) -> pa.Table:
     """Return one row per request, in order. `row` indexes `events`, and `request` `requests`."""
-    rows = requests.first_rows
-    times_us = to_integers(events["ts"])[rows]
+    rows, event_times_us = requests.first_rows, to_integers(events["ts"])
+    times_us = event_times_us[rows]
+    # A request's earliest rows may differ in context. Later ones may arrive in another run.
+    is_eligible = events["context"].is_valid().to_numpy() & (
+        event_times_us == times_us[requests.row_requests]
+    )
+    context_rows = select_request_rows(events, is_eligible, requests.row_requests, len(rows))
     return pa.table(
         {
             "user": users[rows],
@@ -210,7 +223,7 @@ def _build_request_timeline(
             "last_us": times_us,
             "day": to_integers(events["day"])[rows],
             "text": requests.texts,
-            "row": rows,
+            "row": np.where(context_rows < 0, rows, context_rows),
             "request": np.arange(len(rows)),
         }
     )

@@ -53,6 +53,18 @@ def find_requests(events: pa.Table, users: np.ndarray | None = None) -> RequestI
     return RequestIndex(first_rows, row_requests, texts.take(first_rows))
 
 
+def select_request_rows(
+    events: pa.Table, is_eligible: np.ndarray, row_requests: np.ndarray, request_count: int
+) -> np.ndarray:
+    """Return the index of each request's eligible event with the lowest `row_hash`, or -1."""
+    rows = np.flatnonzero(is_eligible)
+    rows = rows[sort_by_group(row_requests[rows], events["row_hash"].to_numpy()[rows])]
+    rows = rows[mark_run_starts(row_requests[rows])]
+    selected = np.full(request_count, -1)
+    selected[row_requests[rows]] = rows
+    return selected
+
+
 def fill_search_ids(rows: pa.Table) -> pa.Array:
     """Return `search_id` [n], with each null replaced by an id derived from the other columns.
 

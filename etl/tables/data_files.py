@@ -26,6 +26,7 @@ _EXAMPLE_PAGE_ROWS = 256  # a sample is a prefix of each file, and decodes whole
 # Other columns have too many distinct values to gain from dictionary encoding.
 _DICTIONARY_COLUMNS = [
     *("baseline_source", "source", "reason", "model", "rollout", "weights.list.element"),
+    "context.key_value.value",
     *(f"{name}.key_value.key" for name in ("context", "scores", "feedback")),
     "positions.list.element",
 ]

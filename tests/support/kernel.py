@@ -3,6 +3,7 @@
 import pyarrow as pa
 
 from etl.arrays import to_integers
+from etl.ingest.row_hash import complete_rows
 from etl.ingest.zones import compute_day_numbers
 from etl.labels.kernel import LabelKernel
 from etl.labels.population import (
@@ -15,13 +16,14 @@ from etl.labels.population import (
 from etl.labels.relatedness.rule import Relatedness
 from etl.labels.window import LabelWindow
 from etl.schemas import EVENTS, LABELS
-from tests.support.logs import to_table
+from tests.support.tables import build_rows
 
 
 def build_events(rows, timezone="UTC"):
-    """Return (user, time, query[, search id]) rows with the columns that the kernel reads."""
-    events = to_table([(*row, None)[:4] for row in rows])
-    events = events.cast(pa.schema(map(EVENTS.arrow_schema.field, events.column_names)))
+    """Return (user, time, query[, search id[, context]]) rows as rows of `events`."""
+    names = ("user_id", "ts", "query", "search_id", "context")
+    events = build_rows(EVENTS, [dict(zip(names, row, strict=False)) for row in rows])
+    events = complete_rows(EVENTS, events).drop_columns("day")
     days = compute_day_numbers(to_integers(events["ts"]), timezone)
     return events.append_column("day", pa.array(days, pa.date32()))
 

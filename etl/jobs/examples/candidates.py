@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl.arrays import combine_chunks, mark_run_starts
+from etl.labels.requests import select_request_rows
 
 
 @dataclass(frozen=True)
@@ -132,11 +133,8 @@ def select_request_values(
     values: pa.ChunkedArray, events: pa.Table, request_index: np.ndarray, request_count: int
 ) -> pa.Array:
     """Return one of `values` [rows] per request: the non-null one with the lowest `row_hash`."""
-    rows = np.flatnonzero(values.is_valid().to_numpy())
-    rows = rows[np.lexsort((events["row_hash"].to_numpy()[rows], request_index[rows]))]
-    rows = rows[mark_run_starts(request_index[rows])]
-    selected = np.full(request_count, -1)
-    selected[request_index[rows]] = rows
+    is_valid = values.is_valid().to_numpy()
+    selected = select_request_rows(events, is_valid, request_index, request_count)
     return combine_chunks(values.take(pa.array(selected, mask=selected < 0)))
 
 

@@ -46,7 +46,7 @@ _HISTORY = "history"  # the kernel's name for the times of old searches
 _SOURCE_TABLES = TABLES | {_HISTORY: SEARCHES}
 _ROW_INDEX_BITS = 32  # an address is (file index << _ROW_INDEX_BITS) + the row's index in that file
 _SHUFFLED_COLUMNS = {
-    EVENTS.name: (*KERNEL_COLUMNS["events"], "row_hash", "rollout", "model"),
+    EVENTS.name: (*KERNEL_COLUMNS["events"], "rollout", "model"),
     ACTIVITY.name: (*KERNEL_COLUMNS["activity"], "row_hash", "ts"),
     FEEDBACK.name: ("row_hash", "ts"),
     REJECTS.name: ("row_hash", "ts"),

@@ -163,3 +163,19 @@ def test_days_follow_the_time_zone():
     requests = (1, 15.5 * 3600, "a"), (1, 23.5 * 3600, "b")
     first, second = label_one_user(*requests, timezone="Asia/Shanghai")
     assert (first["day"], second["day"], first["retained"]) == (get_day(1), get_day(2), True)
+
+
+def test_context_is_that_of_the_earliest_rows_in_any_row_order():
+    rows = [
+        ("u", get_time(0), "sofa", "id", None),
+        *(("u", get_time(0), "sofa", "id", {"slot": str(slot)}) for slot in range(5)),
+        *(("u", get_time(0, 9), "sofa", "id", {"late": str(slot)}) for slot in range(20)),
+        ("u", get_time(0, 60), "Sofa bed", None, None),
+    ]
+    forward, backward = (
+        label_rows(ordered, get_day(1), LabelSettings(related="always"))
+        for ordered in (rows, rows[::-1])
+    )
+    assert forward == backward
+    assert [name for name, _ in forward[0]["context"]] == ["slot"]
+    assert (forward[0]["next_query"], forward[1]["context"]) == ("Sofa bed", None)

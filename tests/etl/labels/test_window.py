@@ -42,6 +42,8 @@ def test_relabelling_the_window_equals_a_backfill(seed):
     changed_day, through = get_day(8 + seed), get_day(22)
     rows = add_reused_ids(generate_log(seed, users=15), seed)
     rows += [("pager", get_time(6, 1500 * index), "news", None) for index in range(400)]
+    # Some requests have a second row, with another context.
+    rows = [(*row, {"row": str(n)} if n % 4 else None) for n, row in enumerate(rows + rows[::5])]
     stored_rows = [row for n, row in enumerate(rows) if row[1].date() < changed_day or n % 3]
     stored_partial_labels, stored_labels = run_kernel(
         {"events": build_events(stored_rows)}, LabelWindow.cover_from(through), SETTINGS
