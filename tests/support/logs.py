@@ -90,6 +90,18 @@ def read_table(lake, table):
     return pq.read_table(pa.BufferReader(out.getvalue())).to_pylist()
 
 
+def assert_labels_have_next_query_and_context(lake):
+    """Compare the two columns with each user's next label, and with the logged events."""
+    contexts = {(e["user_id"], e["ts"]): e["context"] for e in read_table(lake, "events")}
+    labels, next_queries = read_table(lake, "labels"), {}
+    for label in reversed(labels):
+        expected = None if label["gap_s"] is None else next_queries[label["user_id"]]
+        assert label["next_query"] == expected
+        assert label["context"] == contexts[label["user_id"], label["ts"]]
+        next_queries[label["user_id"]] = label["query"]
+    assert any(label["next_query"] and label["context"] for label in labels)
+
+
 def assert_labels_equal(labels, expected):
     actual = {(row["user_id"], row["ts"], row["query"]): row for row in labels}
     assert len(actual) == len(labels)

@@ -10,7 +10,7 @@ import pytest
 
 from safro import Histories, Ranker
 from safro.lake.manifest import Manifest
-from tests.support.logs import read_table
+from tests.support.logs import assert_labels_have_next_query_and_context, read_table
 
 ARCHIVE = Path(__file__).parents[2] / "fixtures" / "format_2.tar.xz"
 FORGOTTEN_USERS = {"u0000007", "202"}
@@ -93,6 +93,7 @@ def test_next_night_equals_a_backfill_and_rollout_and_train_continue(run_command
         "--feedback inputs/feedback.csv --activity inputs/activity.csv"
     )
     run_command(f"label {inputs} --lake lake")
+    assert_labels_have_next_query_and_context("lake")
     accounts = Manifest.read("lake").ingest
     assert accounts["log"].rejected["forgotten"] > len(FORGOTTEN_USERS)
     assert accounts["log"].kept == Manifest.read("lake").days[NEXT_DAY].searches

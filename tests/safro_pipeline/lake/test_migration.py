@@ -8,7 +8,7 @@ from deltalake import DeltaTable
 from etl.schemas import EVENTS
 from safro import Histories, Ranker
 from safro.lake.manifest import Manifest
-from tests.support.logs import read_table
+from tests.support.logs import assert_labels_have_next_query_and_context, read_table
 
 LABEL_COLUMNS = ("search_id", "user_id", "ts", "query", "gap_s", "retained", "final")
 
@@ -46,6 +46,7 @@ def test_migrated_lake_is_whole_and_takes_another_night(cli, format_1):
     assert manifest.settings["labels"]["min_cosine"] == 0.25
     assert manifest.logged_weights == (0.4, 0.2, 0.2, 0.2)
     assert read_simulated_labels(lake) == old_labels
+    assert_labels_have_next_query_and_context(lake)
     labels = [row for row in read_table(lake, "labels") if not row["user_id"].startswith("u")]
     assert sorted((row["user_id"], row["retained"]) for row in labels) == [
         ("101", False),
