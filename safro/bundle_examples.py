@@ -9,7 +9,6 @@ from pydantic import BaseModel
 from safro.bundle import Bundle
 from safro.deployment import Deployment
 from safro.features import FeatureSpec
-from safro.fusion import Fusion
 from safro.ranker import Ranker
 
 EXAMPLES_FILE = "examples.json"
@@ -46,7 +45,8 @@ class BundleExample(BaseModel):
     query: str
     context: dict[str, Any]
     history: dict[str, int] | None
-    scores: list[list[float]]
+    scores: list[list[float]]  # a column for each of the top manifest's fusion.objectives
+    named_scores: dict[str, list[float]]  # those, and any that only another arm reads
     characters: list[int] | None = None
     numbers: list[float | None] | None = None
     weights: list[float]
@@ -71,7 +71,8 @@ def build_examples(deployment: Deployment) -> list[BundleExample]:
             query=query,
             context=context,
             history=history,
-            scores=scores.tolist(),
+            scores=greedy.scores[:, : len(greedy.objectives)].tolist(),
+            named_scores=scores,
             weights=greedy.weights.tolist(),
             order=greedy.order.tolist(),
             with_user=ExpectedDecision(
@@ -87,7 +88,7 @@ def build_examples(deployment: Deployment) -> list[BundleExample]:
         )
         if isinstance(policy, Bundle):
             histories = policy.features.encode_histories([history])
-            terms = policy.fusion.compute_terms(scores[None])
+            terms = policy.fusion.compute_terms(np.array([example.scores]))
             inputs = policy.encode_inputs([query], [context], histories, terms)
             example.characters = inputs["characters"][0].tolist()
             example.numbers = [None if np.isnan(x) else x for x in inputs["numbers"][0].tolist()]
@@ -97,17 +98,20 @@ def build_examples(deployment: Deployment) -> list[BundleExample]:
 
 def _create_scores(
     deployment: Deployment, candidate_count: int, rng: np.random.Generator
-) -> np.ndarray:
-    fusions = [policy.fusion for policy in deployment.policies.values()]
+) -> dict[str, list[float]]:
     scores = rng.random((candidate_count, len(deployment.objectives))).round(3)
     scores[rng.random(scores.shape) < 0.05] = 0
     scores[-1] = scores[0]  # a tie
-    return scores * np.min([_get_max_scores(fusion) for fusion in fusions], axis=0)
+    return {
+        name: (column * _get_max_score(deployment, name)).tolist()
+        for name, column in zip(deployment.objectives, scores.T, strict=True)
+    }
 
 
-def _get_max_scores(fusion: Fusion) -> list[float]:
-    """Return a bound [objectives] under which a score stays valid once it is scaled."""
-    return [min(1, 0.999 / fusion.settings.scales.get(name, 0.999)) for name in fusion.objectives]
+def _get_max_score(deployment: Deployment, name: str) -> float:
+    """Return a bound under which the score stays valid once any arm has scaled it."""
+    scales = (policy.fusion.settings.scales.get(name, 0) for policy in deployment.policies.values())
+    return 0.999 / max(0.999, *scales)
 
 
 def _find_user(deployment: Deployment, model: str, index: int) -> str:

@@ -1,6 +1,5 @@
 """Writing a deployment to a directory, for `Ranker.from_bundle` and for ports."""
 
-from safro.assignment import Allocation
 from safro.bundle import (
     GRAPH_FILE,
     MANIFEST_FILE,
@@ -31,8 +30,8 @@ def export_deployment(deployment: Deployment, directory: str) -> None:
     examples = [example.model_dump(mode="json") for example in build_examples(deployment)]
     previous_arms = _list_exported_arms(directory)
     for model, arm_directory in directories.items():
-        _write_policy(deployment, model, arm_directory, allocation=None)
-    _write_policy(deployment, deployment.default_model, directory, deployment.allocation)
+        _write_policy(deployment, model, arm_directory)
+    _write_policy(deployment, deployment.default_model, directory)
     storage.write_json(storage.join_path(directory, EXAMPLES_FILE), examples)
     for model in previous_arms - set(directories):
         arm_directory = get_arm_directory(directory, model)
@@ -42,16 +41,17 @@ def export_deployment(deployment: Deployment, directory: str) -> None:
     _delete_empty_directory(storage.join_path(directory, ARMS_DIRECTORY))
 
 
-def _write_policy(
-    deployment: Deployment, model: str, directory: str, allocation: Allocation | None
-) -> None:
+def _write_policy(deployment: Deployment, model: str, directory: str) -> None:
     policy, graph_location = deployment.policies[model], storage.join_path(directory, GRAPH_FILE)
     graph = policy.graph if isinstance(policy, Bundle) else None
     explorer = deployment.explorers[model]
     manifest = build_manifest(model, graph, policy.fusion, policy.features, explorer)
+    if model == deployment.default_model:
+        manifest.allocation = deployment.allocation
+        manifest.score_layouts = deployment.score_reader.layouts
     if graph is not None:
         storage.write_bytes(graph_location, graph)
-    write_manifest(directory, manifest.model_copy(update={"allocation": allocation}))
+    write_manifest(directory, manifest)
     if graph is None:
         storage.delete_path(graph_location)  # a model that was rolled back must not stay loadable
 

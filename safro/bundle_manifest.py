@@ -14,8 +14,13 @@ PROCEDURE = {
     "allocation.arms for which the first 4 bytes of SHA-256(salt + ':' + user id), big-endian, "
     "over 2^32 are under `threshold`. If its `model` is not `run_id`, serve the request from the "
     "bundle in arms/MODEL. Log allocation.allocation_id as `rollout` for every user id.",
+    "scores": "Look scores up by name: each arm has its own fusion.objectives, and a reload may "
+    "change them. Log every score, and log fusion.objectives as `objectives` beside `weights`. A "
+    "request needs all the names of one list in `score_layouts`; the terms of any other objective "
+    "that it lacks are 0. An array's columns are the first list there of that length.",
     "terms": "terms[c][j] = transform(scale * scores[c][j]) in float64, j in the order of "
-    "fusion.objectives. The scale is fusion.scales[objective], or 1. The transform is "
+    "fusion.objectives. "
+    "The scale is fusion.scales[objective], or 1. The transform is "
     "fusion.transforms[objective], or log1p: log1p is ln(1 + x) for x > -1, log is ln(x) for "
     "x >= 0, linear is x, logit is ln(x) - ln(1 - x) for 0 <= x <= 1. ln(0) is minus infinity.",
     "characters": "int32 [requests, length]. Apply NFKC and lower-casing to the query, trim it, "
@@ -56,6 +61,7 @@ class BundleManifest(BaseModel):
     run_id: str  # or "production"
     sha256: str | None  # of the graph; None for the production weights
     allocation: Allocation | None = None  # in the top directory of an exported bundle
+    score_layouts: tuple[tuple[str, ...], ...] = ()  # likewise; see ScoreReader
     fusion: FusionSettings
     features: FeatureSpec
     columns: list[str]

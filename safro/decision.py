@@ -20,14 +20,20 @@ class Decision(NamedTuple):
     order: np.ndarray  # [candidates], indices into `scores`, best first
     propensity: float
     model: str  # a run id, or "production"
-    objectives: tuple[str, ...]
+    objectives: tuple[str, ...]  # of the model that served the request
     query: str
-    scores: np.ndarray  # [candidates, objectives]
+    scores: np.ndarray  # [candidates, score_names]
     context: Context
     greedy_weights: np.ndarray  # [objectives], what the model serves without exploration
     explore: float
     rollout: str | None  # the allocation that assigned the user, if any
     user_id: str | None
+    score_names: tuple[str, ...]  # all that were passed, `objectives` first
+
+    @property
+    def missing_scores(self) -> list[str]:
+        """The objectives that the request lacked, which had no effect on the order."""
+        return [name for name in self.objectives if name not in self.score_names]
 
     def record(
         self,
@@ -61,6 +67,7 @@ class Decision(NamedTuple):
             "ts": convert_to_json(ts),
             "query": self.query,
             **{f"context_{n}": convert_to_json(v) for n, v in flatten_context(self.context)},
+            "objectives": list(self.objectives),
             "weights": self.weights.tolist(),
             "propensity": self.propensity,
             "model": self.model,
@@ -77,18 +84,19 @@ class Decision(NamedTuple):
         feedback: Mapping[str, Mapping[Any, float]],
         final_order: Sequence[ItemId] | None,
     ) -> list[dict[str, Any]]:
-        ids, order, scores = list(map(str, item_ids)), self.order.tolist(), self.scores.tolist()
+        ids, order = list(map(str, item_ids)), self.order.tolist()
+        scores = np.where(np.isfinite(self.scores), self.scores, np.array(None)).tolist()
         slots = (order if final_order is None else _resolve_slots(final_order, item_ids))[:shown]
         shown_slots = set(slots)
         amounts = {
             objective: {str(item_id): float(amount) for item_id, amount in by_item.items()}
             for objective, by_item in feedback.items()
         }
-        keys = ("item_id", "position", *(f"score_{name}" for name in self.objectives), *amounts)
+        keys = ("item_id", "position", *(f"score_{name}" for name in self.score_names), *amounts)
         rows: list[tuple[Any, ...]] = []
         for position, slot in enumerate(slots, start=1):
             if isinstance(slot, str):
-                item_id, item_scores = slot, [None] * len(self.objectives)
+                item_id, item_scores = slot, [None] * len(self.score_names)
             else:
                 item_id, item_scores = ids[slot], scores[slot]
             item_feedback = [by_item.get(item_id, 0.0) for by_item in amounts.values()]
@@ -109,6 +117,7 @@ class Decisions(NamedTuple):
     greedy_weights: np.ndarray | None = None  # [requests, objectives]
     explore: float = 0.0
     rollout: str | None = None  # the allocation that assigned the user ids, if any
+    objectives: tuple[str, ...] = ()  # of all arms; one that a model does not read has weight 0
 
 
 def _resolve_slots(final_order: Sequence[ItemId], item_ids: Sequence[ItemId]) -> list[int | str]:

@@ -1,46 +1,50 @@
 """What a Ranker serves at one moment, read from a lake, a bundle or fixed weights."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from pydantic import ValidationError
 
 from safro.assignment import PRODUCTION, Allocation
 from safro.bundle import Bundle, FixedWeights, read_manifest
 from safro.bundle_manifest import BundleManifest
-from safro.errors import CorruptFileError, LakeStateError, ModelNotFoundError, SettingsError
+from safro.errors import CorruptFileError, ModelNotFoundError, SettingsError
 from safro.exploration import Explorer
 from safro.fusion_settings import FusionSettings
 from safro.lake import storage
 from safro.lake.manifest import Manifest
 from safro.lake.registry import Registry
+from safro.scores import Layout, ScoreReader
 
 ARMS_DIRECTORY = "arms"
 
 
 class Deployment:
-    """The policies by model name, and the allocation of users to them. Never modified."""
+    """The policies by model name, and the allocation of users to them. Never modified.
+
+    The policies may have different objectives. `earlier_layouts` are those served before.
+    """
 
     def __init__(
         self,
         default_model: str,
         policies: Mapping[str, Bundle | FixedWeights],
         allocation: Allocation | None = None,
+        earlier_layouts: Iterable[Layout] = (),
     ) -> None:
         self.default_model, self.policies, self.allocation = default_model, policies, allocation
-        self.objectives = policies[default_model].fusion.objectives
-        for model, policy in policies.items():
-            if policy.fusion.objectives != self.objectives:
-                raise LakeStateError(
-                    f"Models {model} and {default_model} cannot be served together: their "
-                    f"objectives are {list(policy.fusion.objectives)} and {list(self.objectives)}."
-                )
-        # Every arm explores as the default model does. Otherwise the arm with the cheaper
-        # exploration would win a comparison between equal policies.
-        scheme = policies[default_model].explorer
+        default_policy = policies[default_model]
+        layouts = [policy.fusion.objectives for policy in (default_policy, *policies.values())]
+        self.score_reader = ScoreReader((*earlier_layouts, *layouts))
+        self.objectives = tuple(dict.fromkeys(name for layout in layouts for name in layout))
         self.explorers = {
-            model: Explorer(policy.fusion, scheme.uniform_share, scheme.relevance)
+            model: _create_explorer(policy, default_policy.explorer)
             for model, policy in policies.items()
         }
+
+    def with_layouts_of(self, previous: Deployment) -> Deployment:
+        """Return a copy that reads every array as `previous` does."""
+        layouts = (*previous.score_reader.layouts, *self.score_reader.layouts)
+        return Deployment(self.default_model, self.policies, self.allocation, layouts)
 
     def assign_model(self, user_id: str | None) -> str:
         """Return the name of the model that serves `user_id`."""
@@ -59,7 +63,7 @@ class Deployment:
             else policy.fusion.settings.model_dump()
             for model, policy in self.policies.items()
         }
-        return self.default_model, self.allocation, contents
+        return self.default_model, self.allocation, contents, self.score_reader.layouts
 
 
 def read_lake_deployment(registry: Registry, model: str | None = None) -> Deployment:
@@ -76,11 +80,7 @@ def read_lake_deployment(registry: Registry, model: str | None = None) -> Deploy
         if name != PRODUCTION:
             policies[name] = Bundle.read(registry.get_bundle_path(name))
             continue
-        settings, promoted = _read_fusion_settings(registry, manifest), policies.get(models[0])
-        if promoted and promoted.fusion.objectives != settings.objectives:
-            # The lake's objectives changed after the promotion; callers still pass the old scores.
-            settings = promoted.fusion.settings
-        policies[name] = _create_production_policy(settings)
+        policies[name] = _create_production_policy(_read_fusion_settings(registry, manifest))
     return Deployment(models[0], policies, allocation)
 
 
@@ -92,7 +92,7 @@ def read_bundle_deployment(directory: str) -> Deployment:
         if model not in policies:
             arm_directory = get_arm_directory(directory, model)
             policies[model] = _read_policy(read_manifest(arm_directory), arm_directory)
-    return Deployment(manifest.run_id, policies, manifest.allocation)
+    return Deployment(manifest.run_id, policies, manifest.allocation, manifest.score_layouts)
 
 
 def create_fixed_deployment(settings: FusionSettings) -> Deployment:
@@ -105,6 +105,14 @@ def get_arm_directory(directory: str, model: str) -> str:
     if "/" in model or model.startswith("."):
         raise CorruptFileError(f"The bundle at {directory} is damaged: {model!r} is no run id.")
     return storage.join_path(directory, ARMS_DIRECTORY, model)
+
+
+def _create_explorer(policy: Bundle | FixedWeights, default_explorer: Explorer) -> Explorer:
+    """Explore as the default model does, or the cheaper exploration would win a comparison."""
+    relevance = default_explorer.relevance
+    if relevance and relevance.objective not in policy.fusion.objectives:
+        relevance = policy.explorer.relevance
+    return Explorer(policy.fusion, default_explorer.uniform_share, relevance)
 
 
 def _read_policy(manifest: BundleManifest, directory: str) -> Bundle | FixedWeights:

@@ -18,14 +18,15 @@ class _TransformSpec(NamedTuple):
     function: Callable[[np.ndarray], np.ndarray]
     min_score: float
     max_score: float
+    neutral_score: float  # its term is 0
     domain: str
 
 
 _TRANSFORMS: dict[Transform, _TransformSpec] = {
-    "log1p": _TransformSpec(np.log1p, float(np.nextafter(-1, 0)), _MAX_SCORE, "above -1"),
-    "log": _TransformSpec(np.log, 0, _MAX_SCORE, "0 or more"),
-    "linear": _TransformSpec(np.positive, -_MAX_SCORE, _MAX_SCORE, "between -1e300 and 1e300"),
-    "logit": _TransformSpec(lambda score: np.log(score) - np.log1p(-score), 0, 1, "from 0 to 1"),
+    "log1p": _TransformSpec(np.log1p, float(np.nextafter(-1, 0)), _MAX_SCORE, 0, "above -1"),
+    "log": _TransformSpec(np.log, 0, _MAX_SCORE, 1, "0 or more"),
+    "linear": _TransformSpec(np.positive, -_MAX_SCORE, _MAX_SCORE, 0, "between -1e300 and 1e300"),
+    "logit": _TransformSpec(lambda x: np.log(x) - np.log1p(-x), 0, 1, 0.5, "from 0 to 1"),
 }
 
 
@@ -44,6 +45,7 @@ class Fusion:
         self._transforms = [_TRANSFORMS[settings.get_transform(name)] for name in self.objectives]
         self._min_scores = np.array([transform.min_score for transform in self._transforms])
         self._max_scores = np.array([transform.max_score for transform in self._transforms])
+        self.neutral_scores = [t.neutral_score for t in self._transforms] / self._scales
         self._is_all_log1p = set(self._transforms) == {_TRANSFORMS["log1p"]}
 
     @cached_property

@@ -10,7 +10,6 @@ from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from safro.context import Context, flatten_context
 from safro.decision import Decision, Decisions
@@ -20,7 +19,7 @@ from safro.deployment import (
     read_bundle_deployment,
     read_lake_deployment,
 )
-from safro.errors import InvalidRequestError, LakeStateError
+from safro.errors import InvalidRequestError
 from safro.exploration import hash_request
 from safro.features import History
 from safro.fusion import rank_candidates
@@ -28,6 +27,7 @@ from safro.fusion_settings import FusionSettings
 from safro.identity import normalize_user_id
 from safro.lake import storage
 from safro.lake.registry import Registry
+from safro.scores import Scores
 
 _CHUNK_CANDIDATES = 16_384  # per chunk of a batch, so that its arrays fit the CPU cache
 
@@ -81,20 +81,17 @@ class Ranker:
 
     @property
     def objectives(self) -> tuple[str, ...]:
-        """The columns of `scores`, in order."""
-        return self._deployment.objectives
+        """The columns of an array of `scores`, in order."""
+        deployment = self._deployment
+        width = len(deployment.policies[deployment.default_model].fusion.objectives)
+        return deployment.score_reader.array_columns[width]
 
     def reload(self) -> bool:
         """Read the source again, and return whether a model or the allocation changed.
 
         If this raises, the previous deployment is still served.
         """
-        deployment = self._read_deployment()
-        if deployment.objectives != self.objectives:
-            raise LakeStateError(
-                f"Model {deployment.default_model} has the objectives {deployment.objectives}, "
-                f"not {self.objectives}. Load a new Ranker, and pass it those scores."
-            )
+        deployment = self._read_deployment().with_layouts_of(self._deployment)
         if deployment.is_equivalent(self._deployment):
             return False
         self._deployment = deployment
@@ -103,48 +100,51 @@ class Ranker:
     def rank(
         self,
         query: str,
-        scores: ArrayLike,
+        scores: Scores,
         context: Context | None = None,
         history: History | None = None,
         explore: float = 0.0,
         user_id: str | int | None = None,
         day: date | str | None = None,
     ) -> Decision:
-        """Return the Decision for one request, whose `scores` are [candidates, objectives].
+        """Return the Decision for one request.
 
+        `scores` maps each name to its values [candidates], or is an array [candidates, objectives].
         `user_id` selects the user's arm of a rollout, and makes exploration repeat for the same
         user, query and `day`. `day` defaults to today in UTC.
         """
         deployment = self._deployment
         _check_arguments([query], [context], explore)
-        table = _convert_scores(scores, deployment.objectives, copy=True)
         context = dict(flatten_context(context or {}))
         user = normalize_user_id(user_id)
         model = deployment.assign_model(user)
+        fusion = deployment.policies[model].fusion
+        table = deployment.score_reader.read_scores(scores, fusion)
         uniforms = self._draw_uniforms([query], [user], day) if explore else None
         histories = None if history is None else [history]
         ranked = _rank_chunk(
-            deployment, model, [query], table[None], [context], histories, explore, uniforms
+            deployment, model, [query], table.ranked[None], [context], histories, explore, uniforms
         )
         return Decision(
             weights=ranked.weights[0],
             order=ranked.orders[0],
             propensity=float(ranked.propensities[0]),
             model=model,
-            objectives=deployment.objectives,
+            objectives=fusion.objectives,
             query=query,
-            scores=table,
+            scores=table.passed,
             context=context,
             greedy_weights=ranked.greedy_weights[0],
             explore=float(explore),
             rollout=None if user is None else _get_rollout(deployment),
             user_id=None if user_id is None else str(user_id),
+            score_names=table.names,
         )
 
     def rank_batch(
         self,
         queries: Sequence[str],
-        scores: Sequence[ArrayLike] | np.ndarray,
+        scores: Sequence[Scores] | np.ndarray,
         contexts: Sequence[Context | None] | None = None,
         histories: Sequence[History | None] | None = None,
         explore: float = 0.0,
@@ -159,11 +159,14 @@ class Ranker:
                 f"{count} queries."
             )
         _check_arguments(queries, () if contexts is None else contexts, explore)
-        tables = [_convert_scores(table, deployment.objectives) for table in scores]
         users = [None] * count if user_ids is None else list(map(normalize_user_id, user_ids))
         models = [deployment.assign_model(user) for user in users]
+        tables = [
+            deployment.score_reader.read_scores(request, deployment.policies[model].fusion).ranked
+            for request, model in zip(scores, models, strict=True)
+        ]
         uniforms = self._draw_uniforms(queries, users, day) if explore else None
-        weights, greedy_weights = np.empty((2, count, len(deployment.objectives)))
+        weights, greedy_weights = np.zeros((2, count, len(deployment.objectives)))
         propensities, orders = np.empty(count), [np.empty(0)] * count
         for model, rows in _split_batch(models, tables):
             ranked = _rank_chunk(
@@ -176,7 +179,9 @@ class Ranker:
                 explore,
                 None if uniforms is None else uniforms[rows],
             )
-            weights[rows], greedy_weights[rows] = ranked.weights, ranked.greedy_weights
+            objectives = deployment.policies[model].fusion.objectives
+            cells = np.ix_(rows, list(map(deployment.objectives.index, objectives)))
+            weights[cells], greedy_weights[cells] = ranked.weights, ranked.greedy_weights
             propensities[rows] = ranked.propensities
             for row, order in zip(rows, ranked.orders, strict=True):
                 orders[row] = order
@@ -189,6 +194,7 @@ class Ranker:
             greedy_weights=greedy_weights,
             explore=float(explore),
             rollout=None if user_ids is None else _get_rollout(deployment),
+            objectives=deployment.objectives,
         )
 
     def _draw_uniforms(
@@ -254,25 +260,6 @@ def _check_arguments(
         raise InvalidRequestError("context must map names to values.")
     if not (isinstance(explore, float | Real) and 0 <= explore <= 1):
         raise InvalidRequestError(f"explore is a probability from 0 to 1, not {explore!r}.")
-
-
-def _convert_scores(
-    scores: ArrayLike, objectives: tuple[str, ...], copy: bool | None = None
-) -> np.ndarray:
-    try:
-        table = np.array(scores, np.float64, copy=copy)
-    except TypeError, ValueError, OverflowError:
-        raise InvalidRequestError(
-            "scores must be a table of numbers, one row per candidate."
-        ) from None
-    if table.shape == (0,):
-        return table.reshape(0, len(objectives))
-    if table.ndim != 2 or table.shape[1] != len(objectives):
-        raise InvalidRequestError(
-            f"scores needs a row per candidate and a column for each of {list(objectives)}, "
-            f"but its shape is {table.shape}."
-        )
-    return table
 
 
 def _parse_day(day: date | str | None) -> date:

@@ -5,6 +5,9 @@ from prometheus_client.multiprocess import MultiProcessCollector
 
 REQUESTS = Counter("safro_requests", "Rank requests, by HTTP status.", ["status"])
 DECISIONS = Counter("safro_decisions", "Decisions, by the model that made them.", ["model"])
+MISSING_SCORES = Counter(
+    "safro_missing_scores", "Decisions made without a score that the model reads.", ["objective"]
+)
 RANK_SECONDS = Histogram(
     "safro_rank_seconds",
     "Time from a valid request's body to its response.",

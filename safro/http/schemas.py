@@ -22,9 +22,10 @@ class RankRequest(BaseModel):
     model_config = ConfigDict(strict=True, extra="forbid")
 
     query: str = Field(max_length=MAX_QUERY_CHARACTERS)
-    scores: Annotated[list[_ScoreRow], FailFast()] = Field(
-        max_length=MAX_CANDIDATES, description="A row per candidate, a column per objective."
-    )
+    scores: (
+        Annotated[list[_ScoreRow], FailFast(), Field(max_length=MAX_CANDIDATES)]
+        | dict[str, Annotated[list[float | None], FailFast(), Field(max_length=MAX_CANDIDATES)]]
+    ) = Field(description="Values by name, or a row per candidate and a column per objective.")
     context: dict[str, JsonValue] | None = Field(default=None, max_length=_MAX_FEATURES)
     history: dict[str, float | None] | None = Field(default=None, max_length=_MAX_FEATURES)
     explore: float = Field(default=0.0, ge=0, le=1, description="The exploration rate.")
@@ -46,12 +47,14 @@ class RankRequest(BaseModel):
 class RankResponse(BaseModel):
     """A decision."""
 
+    objectives: list[str] = Field(description="The names of `weights`, in order.")
     weights: list[float]
     order: list[int] = Field(description="Indices into `scores`, best first.")
     propensity: float
     model: str = Field(description='A run id, or "production".')
     rollout: str | None = Field(description="The allocation that assigned the user.")
     greedy_weights: list[float]
+    missing_scores: list[str] = Field(description="The objectives that `scores` lacked.")
     search_id: str
     record: dict[str, Any] | None = Field(description="The log record, if include_record is set.")
 

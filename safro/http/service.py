@@ -34,10 +34,6 @@ class RankService:
 
     def rank_request(self, request: RankRequest) -> RankResponse:
         """Return the decision for `request`, after queueing it for the decision log."""
-        if request.item_ids is not None and len(request.item_ids) != len(request.scores):
-            raise InvalidRequestError(
-                f"item_ids has {len(request.item_ids)} ids for {len(request.scores)} candidates."
-            )
         ts = request.ts or datetime.now(UTC)
         history: History | None = request.history
         if history is None and self._histories is not None and request.user_id is not None:
@@ -51,8 +47,13 @@ class RankService:
             request.user_id,
             request.day or ts,
         )
+        candidate_count = len(decision.order)
+        if request.item_ids is not None and len(request.item_ids) != candidate_count:
+            raise InvalidRequestError(
+                f"item_ids has {len(request.item_ids)} ids for {candidate_count} candidates."
+            )
         search_id = uuid.uuid4().hex if request.search_id is None else str(request.search_id)
-        item_ids = request.item_ids or range(len(request.scores))
+        item_ids = request.item_ids or range(candidate_count)
         arguments: dict[str, Any] = {
             "ts": ts,
             "item_ids": item_ids,
@@ -65,13 +66,17 @@ class RankService:
         elif self._log:
             self._log.append_decision(decision, arguments)
         metrics.DECISIONS.labels(decision.model).inc()
+        for objective in decision.missing_scores:
+            metrics.MISSING_SCORES.labels(objective).inc()
         return RankResponse(
+            objectives=list(decision.objectives),
             weights=decision.weights.tolist(),
             order=decision.order.tolist(),
             propensity=decision.propensity,
             model=decision.model,
             rollout=decision.rollout,
             greedy_weights=decision.greedy_weights.tolist(),
+            missing_scores=decision.missing_scores,
             search_id=search_id,
             record=record,
         )

@@ -62,10 +62,11 @@ def normalize_value(value):
 
 
 def compute_terms(fusion, scores):
-    return [
-        TRANSFORMS[fusion["transforms"].get(name, "log1p")](fusion["scales"].get(name, 1) * score)
-        for name, score in zip(fusion["objectives"], scores, strict=True)
-    ]
+    columns = []
+    for name in fusion["objectives"]:
+        transform = TRANSFORMS[fusion["transforms"].get(name, "log1p")]
+        columns.append([transform(fusion["scales"].get(name, 1) * score) for score in scores[name]])
+    return list(zip(*columns, strict=True))
 
 
 def encode_inputs(features, request, terms):
@@ -100,9 +101,9 @@ def order_candidates(terms, weights):
 def count_violations(manifest, request, terms, weights):
     if not (relevance := manifest["relevance"]):
         return 0
-    column = manifest["fusion"]["objectives"].index(relevance["objective"])
+    scores = request["named_scores"][relevance["objective"]]
     top = order_candidates(terms, weights)[: relevance["top_k"]]
-    return sum(request["scores"][candidate][column] < relevance["threshold"] for candidate in top)
+    return sum(scores[candidate] < relevance["threshold"] for candidate in top)
 
 
 def sample_weights(manifest, request, terms, greedy, user):
@@ -131,7 +132,7 @@ def sample_weights(manifest, request, terms, greedy, user):
 
 def rank_request(policy, request, user=None):
     manifest, graph = policy
-    terms = [compute_terms(manifest["fusion"], scores) for scores in request["scores"]]
+    terms = compute_terms(manifest["fusion"], request["named_scores"])
     inputs, weights, propensity = {}, manifest["fusion"]["production_weights"], 1
     if graph:
         inputs = encode_inputs(manifest["features"], request, terms)

@@ -11,7 +11,7 @@ import pytest
 from safro import Ranker
 from safro.errors import CorruptFileError
 from safro.exploration import RelevanceConstraint
-from tests.support.bundles import GRID, SHOP, create_lake, set_served
+from tests.support.bundles import GRID, SHOP, add_run_with_objectives, create_lake, set_served
 
 CLIENT = Path(__file__).with_name("independent_client.py")
 RELEVANCE = RelevanceConstraint(objective="relevance", threshold=0.3, top_k=4)
@@ -32,7 +32,11 @@ def assert_client_agrees(directory, lake):
             expected = np.array(example["numbers"], float)
             np.testing.assert_allclose(result["numbers"], expected, rtol=1e-6, atol=1e-9)
         user, actual = example["with_user"], result["with_user"]
-        request = {name: example[name] for name in ("query", "scores", "context", "history")}
+        request = {name: example[name] for name in ("query", "context", "history")}
+        assert (
+            rankers[0].rank(**request, scores=example["scores"]).order.tolist() == example["order"]
+        )
+        request["scores"] = example["named_scores"]
         request |= {name: user[name] for name in ("user_id", "day", "explore")}
         for name in ("model", "weights", "order"):
             assert actual[name] == user[name]
@@ -64,6 +68,14 @@ def test_independent_client_agrees(cli_without_spark, tmp_path, settings, served
     set_served(lake, **served)
     assert cli_without_spark("bundle", tmp_path / "out", "--lake", lake).code == 0
     assert assert_client_agrees(tmp_path / "out", lake) == expected_models
+
+
+def test_independent_client_agrees_on_arms_with_other_objectives(cli_without_spark, tmp_path):
+    lake = create_lake(tmp_path / "lake", SHOP, RELEVANCE)
+    add_run_with_objectives(lake, "other", ("fresh", "click", "bm25"))
+    set_served(lake, "first", canary="other", holdback_share=0.1)
+    assert cli_without_spark("bundle", tmp_path / "out", "--lake", lake).code == 0
+    assert assert_client_agrees(tmp_path / "out", lake) == {"production", "first", "other"}
 
 
 def test_format_1_model_exports_over_its_format_1_bundle(cli_without_spark, format_1):

@@ -42,6 +42,7 @@ def test_record_names_model_and_exploration():
         "context_age": 2,
         "context_app.version": "b",
         "context_income": None,
+        "objectives": ["click", "relevance"],
         "weights": decision.weights.tolist(),
         "propensity": pytest.approx(1 / 5),
         "model": "production",

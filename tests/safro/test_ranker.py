@@ -15,13 +15,12 @@ from safro.errors import (
     CorruptFileError,
     InputError,
     InvalidRequestError,
-    LakeStateError,
     ModelNotFoundError,
 )
 from safro.history import HISTORY_FEATURES
 from safro.lake.delta_files import list_data_files
 from safro.lake.manifest import Manifest
-from tests.support.bundles import GRID, SHOP, create_bundle, create_lake, set_served
+from tests.support.bundles import GRID, SHOP, create_lake, set_served
 
 SCORES = np.random.default_rng(0).random((30, 4)).round(1)  # with zeros, ones and ties
 VALUES = st.none() | st.booleans() | st.floats() | st.integers() | st.sampled_from(["beta", "?"])
@@ -161,13 +160,6 @@ def test_users_get_their_assigned_model(lake, served, expected_shares):
         assert (decision.model, decision.rollout) == (allocation.default_model, None)
 
 
-def test_holdback_keeps_promoted_objectives_when_lake_settings_change(lake):
-    set_served(lake, "first", holdback_share=1)
-    edit_json(lake / "manifest.json", settings={"fusion": {"objectives": ["bm25", "click"]}})
-    decision = Ranker.load(lake).rank("q", SCORES, user_id="u1")
-    assert (decision.model, tuple(decision.weights)) == ("production", SHOP.production_weights)
-
-
 def test_named_model_ignores_allocation(lake):
     set_served(lake, canary="first", canary_share=1)
     decision = Ranker.load(lake, "second").rank("q", SCORES, user_id="u1")
@@ -226,15 +218,6 @@ def test_model_without_checksum_is_not_served_as_production_weights(lake):
     edit_json(lake / "models/first/bundle/manifest.json", sha256=None)
     with pytest.raises(CorruptFileError):
         Ranker.from_bundle(lake / "models/first/bundle")
-
-
-@pytest.mark.parametrize("served", [{"promoted": "first"}, {"canary": "first"}])
-def test_model_with_other_objectives_is_refused(lake, served):
-    ranker, settings = Ranker.load(lake), GRID.model_copy(update={"objectives": tuple("abcd")})
-    create_bundle(settings=settings).write(str(lake / "models/first/bundle"))
-    set_served(lake, **served)
-    with pytest.raises(LakeStateError):
-        ranker.reload()
 
 
 @pytest.mark.parametrize("model", ["absent", "../first"])

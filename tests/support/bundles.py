@@ -71,12 +71,26 @@ def create_lake(directory, settings=SHOP, relevance=None):
         objectives=settings.objectives, settings={"fusion": settings.model_dump(mode="json")}
     )
     manifest.write(str(directory))
-    registry = Registry(directory)
     for seed, run_id in enumerate(("first", "second")):
-        create_bundle(run_id, settings, seed, relevance).write(registry.get_bundle_path(run_id))
-        header = RunHeader(run_id=run_id, policy=True).model_dump(mode="json")
-        storage.write_json(registry.get_run_path(run_id, "run.json"), header)
+        add_run(directory, create_bundle(run_id, settings, seed, relevance))
     return directory
+
+
+def add_run(lake, bundle):
+    registry, run_id = Registry(lake), bundle.manifest.run_id
+    bundle.write(registry.get_bundle_path(run_id))
+    header = RunHeader(run_id=run_id, policy=True).model_dump(mode="json")
+    storage.write_json(registry.get_run_path(run_id, "run.json"), header)
+
+
+def add_run_with_objectives(lake, run_id, objectives, relevance=None):
+    """Write a run that fuses `objectives` linearly."""
+    settings = FusionSettings(
+        objectives=objectives,
+        production_weights=range(1, len(objectives) + 1),
+        transforms=dict.fromkeys(objectives, "linear"),
+    )
+    add_run(lake, create_bundle(run_id, settings, relevance=relevance, spec=FeatureSpec()))
 
 
 def set_served(lake, promoted=None, canary=None, holdback_share=0.0, canary_share=0.3):
