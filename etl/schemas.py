@@ -83,6 +83,7 @@ EVENTS = Table(
         "rollout": "string",
         "explore": "double",
         "greedy_weights": "array<double>",
+        "objectives": "array<string>",
     },
     key=_ROW_KEY,
 )
@@ -193,6 +194,7 @@ EXAMPLES = Table(
         "retained": "boolean",
         "split": "string",
         "shard": "int",
+        "has_other_weights": "boolean",
     },
     key=_SEARCH_KEY,
     partitions=("split", "shard"),

@@ -53,6 +53,7 @@ COLUMN_COMMENTS = {
         "rollout": "The id of the allocation under which it was served.",
         "explore": "The exploration rate that was in force.",
         "greedy_weights": "The weights that would have been served without exploration.",
+        "objectives": "The name of each of `weights`, if they were logged.",
     },
     "feedback": _ROW
     | {
@@ -111,8 +112,9 @@ COLUMN_COMMENTS = {
         "feedback": "Float32 bytes [candidates, objectives]; NaN where unknown.",
         "feedback_totals": "Float32 bytes [objectives]: the sums over all shown results.",
         "positions": "Int32 bytes [candidates]; 0 if not shown.",
-        "weights": "The logged fusion weights, as float32 bytes.",
-        "propensity": "The probability with which they were chosen.",
+        "weights": "Float32 bytes [objectives]: the logged weights; 0 for an unused objective.",
+        "has_other_weights": "Whether a score that is not an objective also had a weight.",
+        "propensity": "The probability of the weights; NaN if they fused other objectives.",
         "model": "The run that served the request.",
         "split": "train, validation or test. A user is always in the same one.",
         "shard": "A part of one day: the days since 1970 times 10,000, plus an index.",

@@ -141,11 +141,11 @@ class TrainingContext:
 
     def get_feedback(self, block: Block, objectives: tuple[str, ...]) -> np.ndarray:
         """Return the feedback [b, n, objectives]; NaN where it was not observed."""
-        return block.feedback[..., self._get_indices(objectives)]
+        return block.feedback[..., self.get_columns(objectives)]
 
     def get_metric_totals(self, block: Block) -> np.ndarray:
         """Return the guardrail metrics [b, metrics]: feedback summed over each search, or NaN."""
-        return block.feedback_totals[:, self._get_indices(self.profile.observed)]
+        return block.feedback_totals[:, self.get_columns(self.profile.observed)]
 
     def compute_recency_weights(self, block: Block) -> np.ndarray:
         """Return each search's weight [b] in the reward model's loss, 1 on the newest day."""
@@ -187,12 +187,13 @@ class TrainingContext:
         relevance = block.scores[..., self.fusion.objectives.index(self.profile.relevance)]
         return gather_by_ranking(relevance < self.relevance_threshold, lists).any(axis=-1)
 
+    def get_columns(self, objectives: tuple[str, ...]) -> list[int]:
+        """Return the index of each of `objectives` among the run's."""
+        return [self.fusion.objectives.index(name) for name in objectives]
+
     @cached_property
     def _days(self) -> list[date]:
         return self.examples.list_days()
-
-    def _get_indices(self, objectives: tuple[str, ...]) -> list[int]:
-        return [self.fusion.objectives.index(name) for name in objectives]
 
 
 def gather_by_ranking(values: np.ndarray, lists: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -25,7 +26,7 @@ from etl.ingest.context import extract_context
 from etl.ingest.fields import FieldResolver
 from etl.ingest.numbers import NumberParser
 from etl.schemas import ACTIVITY, EVENTS, FEEDBACK, Table
-from safro.identity import normalize_ids
+from safro.identity import map_distinct_values, normalize_ids
 
 MAX_QUERY_CHARS = 4096
 MAX_CANDIDATES = 10_000
@@ -42,6 +43,14 @@ class PayloadSource:
     number_parser: NumberParser
     objectives: Sequence[str]  # the names that a column of feedback may have
     anonymous_ids: Collection[str]
+
+    @cached_property
+    def _spellings(self) -> dict[str, str]:
+        return {normalize_column_name(name): name for name in reversed(self.objectives)}
+
+    def normalize_objective(self, name: str) -> str:
+        """Return the first spelling of the objective `name`, in `objectives` or in this batch."""
+        return self._spellings.setdefault(normalize_column_name(name), re.sub(r"[ .]+", "_", name))
 
 
 @dataclass
@@ -88,7 +97,33 @@ def _extract_request(source: PayloadSource) -> Payload:
         payload.columns["context"] = create_map(context)
     payload.columns |= _extract_rollout(source)
     _add_candidates(source, payload)
+    if "weights" in payload.columns and (columns := fields.find_columns("objectives")):
+        names = _extract_weight_names(source, columns, payload.columns["weights"])
+        payload.columns["objectives"] = names
     return payload
+
+
+def _extract_weight_names(
+    source: PayloadSource, columns: list[SourceColumn], weights: pa.Array
+) -> pa.Array:
+    """Return each row's names of `weights`, from arrays or from text such as `click,price`.
+
+    A log may use the column for something else, so a list of another length is null.
+    """
+    alternatives = []
+    for column in columns:
+        if exploded := column.explode_lists():
+            alternatives.append((exploded[0], exploded[1].read_text()))
+        if not column.is_nested:
+            texts = pc.utf8_trim(column.read_text(), "[](){} ")
+            alternatives.append(flatten_lists(pc.split_pattern_regex(texts, "[,;|]")))
+    lists = []
+    for offsets, names in alternatives:
+        trimmed = pc.utf8_trim(names.fill_null(""), "\"' ")
+        names = map_distinct_values(trimmed, source.normalize_objective)
+        fits = to_mask(pc.equal(pc.list_value_length(weights), np.diff(offsets)))
+        lists.append(create_lists(offsets, names).take(pa.array(np.arange(len(fits)), mask=~fits)))
+    return coalesce_arrays(lists or [pa.nulls(len(weights), pa.list_(pa.string()))])
 
 
 def _extract_rollout(source: PayloadSource) -> dict[str, pa.Array]:
@@ -153,16 +188,8 @@ def _extract_candidates(
     """Return list arrays by (column, objective). Without `offsets`, each row is one candidate."""
     if offsets is None:
         offsets = create_offsets(np.ones(fields.row_count, np.int32))
-    spellings = {normalize_column_name(name): name for name in reversed(source.objectives)}
-
-    def normalize_objective(suffix: str) -> str:
-        return spellings.setdefault(normalize_column_name(suffix), re.sub(r"[ .]+", "_", suffix))
-
-    score_columns = {
-        name: columns
-        for name, columns in fields.find_prefixed_columns("score", normalize_objective).items()
-        if not columns[0].is_nested
-    }
+    prefixed = fields.find_prefixed_columns("score", source.normalize_objective)
+    score_columns = {name: each for name, each in prefixed.items() if not each[0].is_nested}
     if not fields.find_columns("item_id"):
         for columns in score_columns.values():
             count = reduce_any(to_mask(columns[0].read_text().is_valid()), offsets).sum()

@@ -11,11 +11,11 @@ from xxhash import xxh3_64_intdigest
 from etl.ingest.arrays import flatten_lists, to_mask
 from etl.schemas import Table
 
-# The time is the other half of the key. The rollout columns are left out so that a row that a
-# format 1 lake stored without them is still a duplicate.
+# The time is the other half of the key. The columns of `Decision.record` are left out so that a row
+# that an earlier format stored without them is still a duplicate.
 _UNHASHED_COLUMNS = {
     *("ts", "day", "clock_us", "row_hash"),
-    *("model", "rollout", "explore", "greedy_weights"),
+    *("model", "rollout", "explore", "greedy_weights", "objectives"),
 }
 _BATCH_BYTES = 512 << 10  # so that the temporaries stay in the CPU cache
 _GOLDEN_GAMMA = np.uint64(0x9E3779B97F4A7C15)

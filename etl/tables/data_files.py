@@ -28,7 +28,7 @@ _DICTIONARY_COLUMNS = [
     *("baseline_source", "source", "reason", "model", "rollout", "weights.list.element"),
     "context.key_value.value",
     *(f"{name}.key_value.key" for name in ("context", "scores", "feedback")),
-    "positions.list.element",
+    *("positions.list.element", "objectives.list.element"),
 ]
 
 

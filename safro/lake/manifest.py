@@ -1,5 +1,6 @@
 """manifest.json, which names the published version of each table. Writing it publishes a run."""
 
+from collections.abc import Iterable, Sequence
 from datetime import date
 from typing import Any
 
@@ -16,6 +17,8 @@ SATISFACTION_BINS = 20
 # A weight vector dominates with this share of the events, and this multiple of the runner-up's.
 _DOMINANT_SHARE, _DOMINANT_RATIO = 0.25, 3
 _FREQUENT_SHARE = 0.01
+
+type WeightOrders = dict[int, tuple[str, ...]]  # by length: the objectives of unnamed weights
 
 
 class _Record(BaseModel):
@@ -81,6 +84,8 @@ class Manifest(_Record):
     objectives: tuple[str, ...] = ()  # the score columns that the log has had
     weight_counts: tuple[tuple[tuple[float, ...], int], ...] = ()  # events, most frequent first
     other_weight_count: int = 0  # events with a weight vector that `weight_counts` omits
+    weight_orders: WeightOrders = {}  # see `get_weight_orders`
+    rescalings: dict[str, date] = {}  # by score: the last day that may have its previous scale
     event_days: dict[date, int] = {}  # rows in `events`, including days after `through`
     days: dict[date, DayStats] = {}
     day_revisions: dict[str, dict[str, int]] = {}  # see `get_day_revision`
@@ -119,6 +124,22 @@ class Manifest(_Record):
     def history_features(self) -> tuple[str, ...]:
         """The feature columns of the published `history`, which is built with `examples`."""
         return self.get_example_layout(self.tables.get("examples", 0)).history_features
+
+    def get_weight_orders(self, objectives: Sequence[str] = ()) -> WeightOrders:
+        """Return the names of weights that are logged without them, once `objectives` are fused.
+
+        Such weights follow the `fusion.objectives` of their length. After the first training,
+        that list can be reordered, but a list with other names no longer replaces it.
+        """
+        orders = dict(self.weight_orders)
+        for names in filter(None, (self.settings.get("fusion", {}).get("objectives"), objectives)):
+            if "examples" not in self.tables or set(orders.get(len(names), names)) == set(names):
+                orders[len(names)] = tuple(names)
+        return orders
+
+    def get_rescaling_day(self, objectives: Iterable[str]) -> date:
+        """Return the last day that may have a previous scale of `objectives`, or `date.min`."""
+        return max((self.rescalings.get(name, date.min) for name in objectives), default=date.min)
 
     def get_day_revision(self, table: str, day: date | None) -> int:
         """Return a number that grows whenever a run rewrites or adds rows of `day` in `table`.

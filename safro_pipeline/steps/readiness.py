@@ -44,7 +44,8 @@ def attach_readiness(lake: Lake, manifest: Manifest) -> Manifest:
     files = LakeSnapshot(lake.location, manifest.tables).list_files(EVENTS)
     files.sort(key=lambda file: (file.partition["day"], file.rows, file.size), reverse=True)
     events, is_sample = sample_events(rows for f in files for rows in iter_data_file(EVENTS, f))
-    return manifest.with_changes(readiness=assess_readiness(events, fusion, is_sample))
+    orders = manifest.get_weight_orders(fusion.objectives)
+    return manifest.with_changes(readiness=assess_readiness(events, fusion, is_sample, orders))
 
 
 def preview_readiness(
@@ -71,8 +72,8 @@ def preview_readiness(
             f"many named in fusion.objectives; the log has {len(objectives)}."
         ]
     events, is_truncated = sample_events([events])
-    readiness = assess_readiness(events, fusion, is_sample or is_truncated)
-    return describe_readiness(readiness)
+    orders = manifest.get_weight_orders(fusion.objectives)
+    return describe_readiness(assess_readiness(events, fusion, is_sample or is_truncated, orders))
 
 
 def find_training_blocker(days: Sequence[tuple[int, Sequence[Exclusion]]]) -> str | None:
@@ -80,13 +81,17 @@ def find_training_blocker(days: Sequence[tuple[int, Sequence[Exclusion]]]) -> st
 
     Searches with invalid or missing scores differ from the others, so without many of them the
     rest is a biased sample. A day on which every search lacks a score, as before an objective was
-    logged, causes no such bias.
+    logged, causes no such bias. Nor does the next of `days`, during which its logging began.
     """
     lost_count = scored_count = 0
+    previous_usable_count = None
     for usable_count, exclusions in days:
         counts: Counter[ExclusionCause] = Counter()
         for exclusion in exclusions:
             counts[exclusion.cause] += exclusion.search_count
+        if previous_usable_count == 0:
+            del counts["missing_score"]
+        previous_usable_count = usable_count
         if usable_count or counts["invalid_score"]:
             lost_count += counts["invalid_score"] + counts["missing_score"]
             scored_count += usable_count + counts.total() - counts["no_candidates"]

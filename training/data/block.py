@@ -39,7 +39,8 @@ class Block:
     feedback_totals = _BlockColumn()  # [b, m] over all shown results, NaN where not observed
     positions = _BlockColumn()  # [b, n], as shown after any later stage; 0 if not shown
     weights = _BlockColumn()  # [b, m], NaN if not logged
-    propensity = _BlockColumn()  # NaN if not logged
+    has_other_weights = _BlockColumn()  # a score that is not an objective also had a weight
+    propensity = _BlockColumn()  # NaN if not logged, or if the weights fused other objectives
     satisfaction = _BlockColumn()
     gap_s = _BlockColumn()  # NaN if no search followed
     reformulated = _BlockColumn()

@@ -12,7 +12,11 @@ from safro.lake.delta_files import DataFile
 
 _READ_BUFFER_BYTES = 64 << 10
 # As in any Delta table, a file may be older than a column. Its rows then have these values.
-_COLUMN_DEFAULTS = {"model": pa.scalar(""), "quick_switch": pa.scalar(False)}
+_COLUMN_DEFAULTS = {
+    "model": pa.scalar(""),
+    "quick_switch": pa.scalar(False),
+    "has_other_weights": pa.scalar(False),
+}
 _OPTIONAL_SCHEMA = pa.schema(
     {"feedback_totals": pa.binary()} | {name: v.type for name, v in _COLUMN_DEFAULTS.items()}
 )

@@ -142,7 +142,8 @@ def compare_satisfaction(
     if not len(randomized.user):
         return SatisfactionResult(
             "unverifiable",
-            "The log has no exploration: no held-out search has weights and a propensity below 1.",
+            "The log has no exploration: no held-out search has weights for these objectives and "
+            "a propensity below 1.",
         )
     pair = PolicyPair(randomized, INCUMBENT)
     # Choose each pool by its noise and its reliance on the model, without using its outcomes.

@@ -139,6 +139,7 @@ class OfflineSample:
         context, block = self._context, batch.block
         has_production = bool(context.settings.fusion.production_weights)
         weights = context.get_logged_weights(block) if has_production else block.weights
+        weights = np.where(block.has_other_weights[:, None], np.nan, weights)
         replay = replay_orders(batch.terms, weights, block.positions, context.profile.top_k)
         is_close = ~replay.is_replayed & (replay.agreement >= _MIN_RERANKED_AGREEMENT)
         return {

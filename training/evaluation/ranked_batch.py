@@ -66,11 +66,15 @@ class RankedBatch:
         return self._count_violations(self.action_lists)
 
     def _rank_block(self, policy: Policy) -> tuple[np.ndarray, np.ndarray]:
-        block, terms = self.block, self.terms
-        if policy.fusion.settings != self.context.fusion.settings:  # an older model's scales
-            terms = policy.fusion.compute_terms(block.scores)
-        weights = self.context.choose_weights(policy, block, terms)
-        return weights, rank_candidates(terms, weights)[:, : self.context.profile.top_k]
+        """Return `policy`'s weights [b, m], 0 for the objectives that it lacks, and its lists."""
+        context, block, terms = self.context, self.block, self.terms
+        columns = context.get_columns(policy.fusion.objectives)
+        if policy.fusion.settings != context.fusion.settings:
+            terms = policy.fusion.compute_terms(block.scores[..., columns])
+        own_weights = context.choose_weights(policy, block, terms)
+        weights = np.zeros((len(block), len(context.fusion.objectives)))
+        weights[:, columns] = own_weights
+        return weights, rank_candidates(terms, own_weights)[:, : context.profile.top_k]
 
     def _find_pool_members(self, policy: int) -> np.ndarray:
         if not self.has_all_candidates:

@@ -30,6 +30,7 @@ from safro.fusion_settings import FusionSettings
 from safro.lake.delta_files import DataFile
 from safro.lake.example_records import Exclusion
 from safro.lake.example_shards import get_first_shard, get_shard_day
+from safro.lake.manifest import WeightOrders
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -64,6 +65,7 @@ class BuildOptions:
     feedback_names: Collection[str]
     attribution_window_s: float
     ambiguous_feedback: Sequence[str]  # see UntimedFeedback
+    weight_orders: WeightOrders
 
 
 @dataclass(frozen=True)
@@ -167,7 +169,12 @@ def _write_shards(
             inputs.append(rows.drop_columns(SEARCH_INDEX).append_column(SEARCH_INDEX, [indices]))
         events, feedback = inputs
         examples, exclusions = pack_examples(
-            searches, events, feedback, Fusion(options.fusion), options.feedback_names
+            searches,
+            events,
+            feedback,
+            Fusion(options.fusion),
+            options.feedback_names,
+            options.weight_orders,
         )
         files = writer.write_rows(EXAMPLES, examples)
         results.append(BuiltShard(searches["day"][0].as_py(), files, exclusions))

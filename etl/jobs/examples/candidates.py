@@ -138,23 +138,6 @@ def select_request_values(
     return combine_chunks(values.take(pa.array(selected, mask=selected < 0)))
 
 
-def select_logged_action(
-    events: pa.Table, request_index: np.ndarray, request_count: int, objective_count: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the weights [requests, objectives] and propensities [requests], NaN if unusable."""
-    vectors, logged = (
-        select_request_values(events[name], events, request_index, request_count)
-        for name in ("weights", "propensity")
-    )
-    fits = pc.equal(pc.list_value_length(vectors), objective_count).fill_null(False)
-    weights = np.full((request_count, objective_count), np.nan)
-    values = vectors.filter(fits).flatten().to_numpy(zero_copy_only=False)
-    weights[fits.to_numpy(zero_copy_only=False)] = values.reshape(-1, objective_count)
-    weights[~np.isfinite(weights).all(axis=1)] = np.nan
-    propensities = logged.to_numpy(zero_copy_only=False)
-    return weights, np.where((propensities > 0) & (propensities <= 1), propensities, np.nan)
-
-
 def _compute_candidate_keys(
     request_index: np.ndarray,
     row_index: np.ndarray,

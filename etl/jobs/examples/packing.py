@@ -7,15 +7,13 @@ import numpy as np
 import pyarrow as pa
 
 from etl.arrays import hash_strings
-from etl.jobs.examples.candidates import (
-    merge_candidates,
-    select_logged_action,
-    select_request_values,
-)
+from etl.jobs.examples.candidates import merge_candidates, select_request_values
+from etl.jobs.examples.logged_actions import select_logged_actions
 from etl.jobs.examples.usability import assess_requests
 from etl.schemas import EXAMPLES
 from safro.fusion import Fusion
 from safro.lake.example_records import Exclusion
+from safro.lake.manifest import WeightOrders
 
 SEARCH_INDEX = "search_index"  # the column by which rows of events and feedback name their search
 
@@ -29,6 +27,7 @@ def pack_examples(
     feedback: pa.Table,
     fusion: Fusion,
     feedback_names: Collection[str],
+    weight_orders: WeightOrders,
 ) -> tuple[pa.Table, tuple[Exclusion, ...]]:
     """Return the examples of the usable `searches`, in their order, and the exclusions.
 
@@ -38,6 +37,7 @@ def pack_examples(
         feedback: The feedback attributed to them, also with a SEARCH_INDEX.
         fusion: Defines the objectives, and which scores are valid.
         feedback_names: The objectives that have feedback anywhere. The others get NaN, not 0.
+        weight_orders: The names of weights that were logged without them.
     """
     objectives, count = fusion.objectives, searches.num_rows
     index = events[SEARCH_INDEX].to_numpy()
@@ -51,7 +51,7 @@ def pack_examples(
     has_feedback = np.array([name in feedback_names for name in objectives])
     is_observed = candidates.is_shown[kept, None] & has_feedback
     item_ids = pa.ListArray.from_arrays(offsets, candidates.item_ids.take(kept).cast(pa.string()))
-    weights, propensities = select_logged_action(events, index, count, len(objectives))
+    actions = select_logged_actions(events, index, count, objectives, weight_orders)
     contexts, models = (
         select_request_values(events[name], events, index, count).filter(is_usable)
         for name in ("context", "model")
@@ -75,8 +75,9 @@ def pack_examples(
             np.where(has_feedback, candidates.sum_feedback()[is_usable], np.nan)
         ),
         "positions": pack_arrays(np.nan_to_num(candidates.positions[kept, None]), offsets, "<i4"),
-        "weights": pack_arrays(weights[is_usable]),
-        "propensity": propensities[is_usable],
+        "weights": pack_arrays(actions.weights[is_usable]),
+        "has_other_weights": actions.has_other_weights[is_usable],
+        "propensity": actions.propensities[is_usable],
     }
     examples = pa.table({name: columns[name] for name in EXAMPLES.columns})
     return examples.cast(EXAMPLES.arrow_schema), usability.exclusions

@@ -1,19 +1,22 @@
 """Readiness: whether a log can be trained on, measured on a bounded sample of its events."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl.jobs.examples.candidates import Candidates, merge_candidates, select_logged_action
+from etl.arrays import to_integers
+from etl.jobs.examples.candidates import Candidates, merge_candidates
 from etl.jobs.examples.formula_search import LoggedOrders, compute_replay_rate, search_formula
+from etl.jobs.examples.logged_actions import select_logged_actions
 from etl.jobs.examples.usability import assess_requests
 from etl.labels.requests import find_requests
 from etl.schemas import EVENTS
 from safro.fusion import Fusion
 from safro.fusion_settings import FusionSettings
 from safro.lake.example_records import FormulaSuggestion, Readiness
+from safro.lake.manifest import WeightOrders
 
 MAX_SAMPLE_SIZE = 200_000  # rows of `events` plus their candidates
 _GOOD_REPLAY_RATE = 0.99  # below this, other formulas are tried
@@ -34,7 +37,7 @@ def sample_events(batches: Iterable[pa.Table]) -> tuple[pa.Table, bool]:
 
 
 def assess_readiness(
-    events: pa.Table, settings: FusionSettings, is_sample: bool
+    events: pa.Table, settings: FusionSettings, is_sample: bool, weight_orders: WeightOrders
 ) -> Readiness | None:
     """Return the readiness of `events` under the formula `settings`, or None if it has no rows.
 
@@ -44,6 +47,7 @@ def assess_readiness(
     if not events.num_rows:
         return None
     fusion, objectives = Fusion(settings), settings.objectives
+    events = _drop_days_before_scores(events, objectives)
     request_index = find_requests(events).row_requests
     if is_sample and (keep := request_index != request_index[-1]).any():
         events = events.filter(keep)
@@ -51,9 +55,12 @@ def assess_readiness(
     count = int(request_index.max()) + 1
     candidates = merge_candidates(events, request_index, count, objectives)
     usability = assess_requests(events, request_index, candidates, fusion)
-    weights, propensities = select_logged_action(events, request_index, count, len(objectives))
+    weights, has_other_weights, propensities = select_logged_actions(
+        events, request_index, count, objectives, weight_orders
+    )
     if settings.production_weights:
         weights = np.where(np.isnan(weights), settings.production_weights, weights)
+    weights[has_other_weights] = np.nan  # these objectives cannot replay such a request
 
     groups, is_usable = _group_orders(candidates, weights), usability.is_usable
     replay_rate = compute_replay_rate(groups, settings)
@@ -72,6 +79,16 @@ def assess_readiness(
         replay_rate=replay_rate,
         suggestion=_suggest_formula(groups, settings, replay_rate, any(invalid_counts.values())),
     )
+
+
+def _drop_days_before_scores(events: pa.Table, objectives: Sequence[str]) -> pa.Table:
+    """Return `events` without the days before all `objectives` were logged for a whole day."""
+    days = to_integers(events["day"])
+    scores = [pc.map_lookup(events["scores"], name, "first") for name in objectives]
+    scored_days = days[np.all([values.is_valid().to_numpy() for values in scores], axis=0)]
+    if not scored_days.size or scored_days.min() == days.min():
+        return events
+    return events.filter(days >= min(scored_days.min() + 1, scored_days.max()))
 
 
 def _group_orders(candidates: Candidates, weights: np.ndarray) -> list[LoggedOrders]:

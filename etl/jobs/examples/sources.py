@@ -13,7 +13,7 @@ from safro.digest import digest_values
 from safro.fusion_settings import FusionSettings
 from safro.history import HISTORY_FEATURES
 from safro.lake.example_records import ExampleLayout
-from safro.lake.manifest import Manifest
+from safro.lake.manifest import Manifest, WeightOrders
 
 _BUILD_VERSION = 2  # increment it when the same inputs give other examples
 _ONE_DAY = timedelta(days=1)
@@ -39,13 +39,19 @@ class ExampleSources:
         return ExampleLayout(objectives=self.fusion.objectives, history_features=features)
 
     @property
+    def weight_orders(self) -> WeightOrders:
+        return self.manifest.get_weight_orders(self.fusion.objectives)
+
+    @property
     def through(self) -> date:
         assert self.manifest.through is not None
         return self.manifest.through
 
     @property
     def first_day(self) -> date:
-        return self.through - timedelta(days=self.settings.days - 1)
+        """The start of the training window, which holds one scale of each objective."""
+        rescaling_day = self.manifest.get_rescaling_day(self.fusion.objectives)
+        return max(self.through - timedelta(days=self.settings.days), rescaling_day) + _ONE_DAY
 
     def list_days(self) -> list[date]:
         """Return the days in the training window that have labelled searches."""
@@ -77,6 +83,7 @@ class ExampleSources:
                 (name, self.fusion.get_transform(name), self.fusion.scales.get(name, 1.0))
                 for name in self.fusion.objectives
             ],
+            sorted(self.weight_orders.values()),
             self._list_revisions(EVENTS, event_days),
             (feedback_revisions, untimed_feedback_hash, self.attribution_window_s, self.timezone),
             self.manifest.get_day_revision(LABELS.name, day),

@@ -91,6 +91,7 @@ class ExamplesUpdater:
             feedback_names,
             self._sources.attribution_window_s,
             untimed.ambiguous,
+            self._sources.weight_orders,
         )
         builds = [self._plan_build(day, summaries[day].event_bytes) for day in rebuilt]
         shards = build_days(self._spark, builds, options, self._writer)

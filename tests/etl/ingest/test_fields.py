@@ -168,6 +168,24 @@ def test_rollout_columns_are_stored_and_never_reject_a_row(parse_records):
     assert log.list_values(*rollout) == [("m", "r", 0.1, [1, -2]), (None,) * 4]
 
 
+@pytest.mark.parametrize(
+    ("objectives", "expected"),
+    [
+        (["Buy", "click"], ["buy", "click"]),
+        ('["buy", "click"]', ["buy", "click"]),
+        ("buy;watch time", ["buy", "watch_time"]),
+        ("grow sales", None),
+        ({"goal": "sales"}, None),
+        (["buy", "click", "price"], None),
+    ],
+)
+def test_objectives_name_the_weights_and_never_reject_a_row(parse_records, objectives, expected):
+    request = REQUEST | {"weights": [0.25, 0.75], "results": [RESULT]}
+    log = parse_records([request | {"objectives": objectives}, request])
+    assert log.list_values("objectives") == [expected, None]
+    assert len(set(log.list_values("row_hash"))) == 1
+
+
 @pytest.mark.parametrize("value", [True, "True", 12, 12.0, "1e-05", " ios ", ["a", "b"]])
 def test_stored_context_equals_the_served_context(parse_records, value):
     (context,) = parse_records([REQUEST | {"context_App.Version": value}]).list_values("context")

@@ -17,7 +17,7 @@ KEYS = st.sampled_from(
     [
         *("user_id", "user", "id", "ts", "query", "Query", "search_id", "weights", "propensity"),
         *("results", "item_id", "position", "score_click", "score", "click", "context"),
-        *("context_a", "explore", "greedy_weights", "model", "name", "value", ""),
+        *("context_a", "explore", "greedy_weights", "objectives", "model", "name", "value", ""),
     ]
 )
 FRAGMENTS = st.sampled_from(

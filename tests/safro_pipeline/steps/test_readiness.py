@@ -42,7 +42,8 @@ def test_report_grades_readiness(configured, factor, tone):
     events = simulate_events(LINEAR, (0.6, 0.4))
     for event in events:
         event["scores"]["quality"] = [score * factor for score in event["scores"]["quality"]]
-    readiness = assess_readiness(build_events(events), configured, is_sample=False)
+    orders = {len(configured.objectives): configured.objectives}
+    readiness = assess_readiness(build_events(events), configured, False, orders)
     section = build_readiness_section(Manifest(readiness=readiness))
     assert [finding.tone for finding in section.findings] == [tone]
 

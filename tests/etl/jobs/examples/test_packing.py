@@ -28,7 +28,8 @@ def pack_search(events, feedback=(), fusion=FUSION):
         for rows in (build_events(events), build_feedback(feedback))
     ]
     searches = build_rows(EXAMPLES, [{"user_id": "u"}])
-    examples, exclusions = pack_examples(searches, *tables, Fusion(fusion), {"click"})
+    orders = {2: FUSION.objectives, 3: ("quality", "price", "click")}
+    examples, exclusions = pack_examples(searches, *tables, Fusion(fusion), {"click"}, orders)
     assert len(examples) + sum(exclusion.search_count for exclusion in exclusions) == 1
     if exclusions:
         return exclusions[0].cause, exclusions[0].column
@@ -144,3 +145,19 @@ TEXT = st.text('a "\\\n\x00{,:é红😀', max_size=4)
 def test_json_columns_round_trip_any_text(context, item_id):
     block = pack_search([create_event([(item_id, 1, (1, 1))], context=context | {"absent": None})])
     assert (block.contexts, json.loads(block.item_ids[0])) == ([context], [item_id])
+
+
+@pytest.mark.parametrize(
+    ("logged", "expected"),
+    [
+        ({"weights": [1, 2]}, ([1, 2], False, 0.5)),
+        ({"weights": [1, 2], "objectives": ["quality", "click"]}, ([2, 1], False, 0.5)),
+        ({"weights": [1, 2], "objectives": ["price", "click"]}, ([2, 0], True, nan)),
+        ({"weights": [0, 2], "objectives": ["price", "click"]}, ([2, 0], False, nan)),
+        ({"weights": [1, 2, 3]}, ([3, 1], True, nan)),
+    ],
+)
+def test_logged_weights_are_matched_to_the_objectives_by_name(logged, expected):
+    block = pack_search([create_event(RESULTS, propensity=0.5, **logged)])
+    actual = block.weights[0].tolist(), block.has_other_weights[0], block.propensity[0]
+    np.testing.assert_equal(actual, expected)

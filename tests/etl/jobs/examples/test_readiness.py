@@ -6,15 +6,18 @@ import pytest
 from etl.jobs.examples.readiness import MAX_SAMPLE_SIZE, assess_readiness, sample_events
 from safro.fusion_settings import FusionSettings
 from safro.lake.example_records import Exclusion
+from safro.lake.manifest import Manifest
 from safro_pipeline.steps.readiness import find_training_blocker, format_suggestion
 from tests.support.candidates import FUSION, build_events, create_event, simulate_events
+from tests.support.logs import get_day
 
 NAMES = ("a", "b", "c", "d", "e", "f", "g", "h")
 WEIGHTS = (0.8, 0.5, -0.3, 1.3, 0.2, 1.0, 0.65, -0.9)
 
 
 def assess_events(events, settings=FUSION, is_sample=False):
-    return assess_readiness(build_events(events), settings, is_sample)
+    orders = Manifest().get_weight_orders(settings.objectives)
+    return assess_readiness(build_events(events), settings, is_sample, orders)
 
 
 def create_settings(count, **transforms):
@@ -123,3 +126,32 @@ def test_training_is_blocked_above_a_tenth_of_invalid_scores(days, is_blocked):
         for usable_count, counts in days
     ]
     assert bool(find_training_blocker(days)) == is_blocked
+
+
+def test_day_on_which_a_score_begins_does_not_block_training():
+    def create_day(usable_count, missing_count):
+        exclusion = Exclusion(cause="missing_score", column="score_a", search_count=missing_count)
+        return usable_count, [exclusion]
+
+    days = [create_day(0, 100), create_day(40, 60), create_day(100, 0)]
+    assert find_training_blocker(days) is None
+    assert "60 of 240 searches" in find_training_blocker([*days, create_day(40, 60)])
+
+
+def test_readiness_starts_after_the_day_on_which_a_score_begins():
+    events = simulate_events(FUSION, (0.6, 0.4), count=30)
+    for index, event in enumerate(events):
+        event["day"] = get_day(index // 10)
+        if index < 15:
+            del event["scores"]["quality"]
+    readiness = assess_events(events)
+    assert (readiness.usable_count, readiness.request_count) == (10, 10)
+
+
+def test_request_that_another_score_ranked_is_not_replayed():
+    events = simulate_events(create_settings(2), WEIGHTS[:2], count=20)
+    for event in simulate_events(create_settings(3), WEIGHTS[:3], count=20):
+        events.append(event | {"query": "other", "objectives": NAMES[:3]})
+    settings = FusionSettings(objectives=NAMES[:2], production_weights=WEIGHTS[:2])
+    readiness = assess_events(events, settings)
+    assert (readiness.usable_count, readiness.replay_rate) == (40, 1)
