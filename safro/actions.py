@@ -60,7 +60,10 @@ class Actions:
         points = self.weights
         if self._space == "relative":
             production = self.weights[self.production_index]
-            points = points[:, production != 0] / production[production != 0]
+            # A weight that starts from 0 counts as a factor from 1/2 to 2.
+            added = points[:, (production == 0) & points.any(axis=0)]
+            factors = points[:, production != 0] / production[production != 0]
+            points = np.hstack([factors, np.exp2(added / np.abs(added).max(axis=0))])
         directions = points / np.linalg.norm(points, axis=1, keepdims=True).clip(min=1e-300)
         distances = (1 - directions @ directions.T).round(9)  # a common factor changes no order
         np.fill_diagonal(distances, np.inf)
@@ -116,10 +119,18 @@ def _build_relative_table(settings: FusionSettings) -> tuple[np.ndarray, np.ndar
             'or set fusion.action_space="grid".'
         )
     levels = production[:, None] * settings.max_ratio ** (np.array(_EXPONENTS) / 4)
-    variable_exponents = _select_exponents(int(np.count_nonzero(production)))
+    for row, name in enumerate(settings.objectives):
+        if name in settings.ranges and not production[row]:  # no factor moves a weight of 0
+            values = np.linspace(*settings.ranges[name], len(_EXPONENTS) - 1).round(10)
+            levels[row] = np.insert(values, _EXPONENTS.index(0), 0)
+    is_variable = levels.any(axis=1)
+    variable_exponents = _select_exponents(int(is_variable.sum()))
     exponents = np.zeros((len(variable_exponents), len(production)), np.int64)
-    exponents[:, production != 0] = variable_exponents
-    return levels, np.searchsorted(_EXPONENTS, exponents)
+    exponents[:, is_variable] = variable_exponents
+    steps = np.searchsorted(_EXPONENTS, exponents)
+    # A range may include 0, which is a level already.
+    first_rows = np.unique(levels[np.arange(len(levels)), steps], axis=0, return_index=True)[1]
+    return levels, steps[np.sort(first_rows)]
 
 
 @cache

@@ -55,7 +55,9 @@ class FusionSettings(SettingsSection):
         default=(0.1, 0.7), description="For `grid`: the range of every weight."
     )
     ranges: dict[str, WeightRange] = Field(
-        default={}, description="For `grid`: per objective, a range that replaces `default_range`."
+        default={},
+        description="Per objective. For `grid`: a range that replaces `default_range`. For "
+        "`relative`: the range of a weight whose production value is 0.",
     )
     steps: int = Field(
         default=7, ge=2, le=101, description="For `grid`: the number of values in each range."

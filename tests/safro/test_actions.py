@@ -51,6 +51,15 @@ def test_relative_actions_keep_zero_weight():
     assert np.abs(actions.weights).max(axis=0).tolist() == [2, 0, 2]
 
 
+@pytest.mark.parametrize("ends", [(-0.5, 0.5), (0, 2), (0.1, 0.3)])
+def test_relative_actions_move_a_zero_weight_within_its_range(ends):
+    actions = create_actions(3, production_weights=(1, 0, -1), ranges={"b": ends})
+    assert actions.weights[actions.production_index].tolist() == [1, 0, -1]
+    assert set(actions.weights[:, 1]) == {0, *np.linspace(*ends, 6).round(10)}
+    assert actions.find_indices(actions.weights).tolist() == list(range(len(actions)))
+    assert actions.weights[actions.neighbors[actions.production_index], 1].any()
+
+
 def test_logged_actions_are_production_and_distinct_logged_vectors():
     logged = [(1, 2), (0.5, 0.5), (1.00001, 2), (-1, 2)]
     actions = create_actions(
