@@ -10,12 +10,14 @@ import pyarrow as pa
 from great_expectations import ExpectationSuite
 
 from etl.jobs.metrics.daily_metrics import DailyMetric
+from expectations.results import ExpectationResult
 from expectations.settings import QualitySettings
 from expectations.suites import Expectations, build_suite
 
 # The metrics that a change of the served model can move.
 BEHAVIOUR_METRICS = ("reformulation_rate", "retention_rate")
 
+_NAME_SUFFIX = "_is_usual"
 _MAD_TO_STANDARD_DEVIATION = 1.4826
 _VOLUME_METRICS = ("users", "searches")
 _MIN_VOLUME_CHANGE = 0.5  # a weekend or a holiday moves a volume far more than a rate
@@ -49,13 +51,22 @@ def build_drift_suite(
         if len(history) >= settings.min_history_days:
             low, high = compute_usual_range(history, newest, settings)
             row[name] = newest.value
-            expectations[f"{name}_is_usual"] = gxe.ExpectColumnMaxToBeBetween(
+            expectations[name + _NAME_SUFFIX] = gxe.ExpectColumnMaxToBeBetween(
                 column=name,
                 min_value=low,
                 max_value=high,
+                severity="critical" if newest.is_critical else "warning",
                 description=f"The value of {newest.day} must be from {low:,.6g} to {high:,.6g}.",
             )
     return build_suite("newest_day", expectations), pa.Table.from_pylist([row])
+
+
+def find_drifted_scores(
+    metrics: Iterable[DailyMetric], results: Iterable[ExpectationResult]
+) -> list[str]:
+    """Return the scores that have a metric whose expectation failed, sorted."""
+    failed = {result.name for result in results if not result.success}
+    return sorted({m.score for m in metrics if m.score and m.name + _NAME_SUFFIX in failed})
 
 
 def compute_usual_range(

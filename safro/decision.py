@@ -118,6 +118,7 @@ class Decisions(NamedTuple):
     explore: float = 0.0
     rollout: str | None = None  # the allocation that assigned the user ids, if any
     objectives: tuple[str, ...] = ()  # of all arms; one that a model does not read has weight 0
+    model_objectives: Mapping[str, tuple[str, ...]] = {}  # those that each model reads
 
 
 def _resolve_slots(final_order: Sequence[ItemId], item_ids: Sequence[ItemId]) -> list[int | str]:

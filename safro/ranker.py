@@ -195,6 +195,7 @@ class Ranker:
             explore=float(explore),
             rollout=None if user_ids is None else _get_rollout(deployment),
             objectives=deployment.objectives,
+            model_objectives={name: p.fusion.objectives for name, p in deployment.policies.items()},
         )
 
     def _draw_uniforms(

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from datetime import date, timedelta
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -52,13 +53,26 @@ def _build_table(round_: Round, start: date, rng: np.random.Generator) -> pa.Tab
             "ts": pa.array(milliseconds, pa.timestamp("ms", "UTC")),
             "query": requests.queries,
             **{f"context_{name}": [context[name] for context in contexts] for name in contexts[0]},
-            "weights": decisions.weights.tolist(),
+            **_build_weight_columns(round_),
             "propensity": decisions.propensities,
             **({"model": decisions.models} if decisions.rollout else {}),
             **({"rollout": [decisions.rollout] * len(contexts)} if decisions.rollout else {}),
             "results": _build_results(round_, rng),
         }
     )
+
+
+def _build_weight_columns(round_: Round) -> dict[str, list[Any]]:
+    """Return `weights`, with `objectives` unless every model has the simulator's."""
+    decisions = round_.decisions
+    if set(decisions.model_objectives.values()) <= {round_.objectives}:
+        return {"weights": decisions.weights.tolist()}
+    objectives = [decisions.model_objectives[model] for model in decisions.models]
+    weights = [
+        [row[decisions.objectives.index(name)] for name in names]
+        for row, names in zip(decisions.weights.tolist(), objectives, strict=True)
+    ]
+    return {"weights": weights, "objectives": objectives}
 
 
 def _build_results(round_: Round, rng: np.random.Generator) -> pa.Array:

@@ -7,23 +7,28 @@ import numpy as np
 
 from safro import Decisions, Ranker
 from safro.fusion_settings import FusionSettings
+from safro.scores import Scores
 from safro_cli.simulator.base import Requests
 from safro_cli.simulator.log import START, format_user_id
 from safro_cli.simulator.sessions import Serve
 from safro_cli.simulator.world import World
 
 
-def served_by(ranker: Ranker, explore: float = 0.0) -> Serve:
+def served_by(ranker: Ranker, explore: float = 0.0, score_names: tuple[str, ...] = ()) -> Serve:
     """Return a function that ranks requests. It passes no history, so every user is new.
 
-    During a rollout it passes the user ids, which assign each user to a model.
+    During a rollout it passes the user ids, which assign each user to a model. `score_names` are
+    the simulator's objectives, if they may differ from `ranker`'s.
     """
 
     def serve_requests(requests: Requests) -> Decisions:
         user_ids = list(map(format_user_id, requests.user.tolist())) if ranker.rollout else None
+        scores: Sequence[Scores] | np.ndarray = requests.scores
+        if score_names and score_names != ranker.objectives:
+            scores = [dict(zip(score_names, table.T, strict=True)) for table in requests.scores]
         return ranker.rank_batch(
             requests.queries,
-            requests.scores,
+            scores,
             requests.contexts,
             explore=explore,
             user_ids=user_ids,

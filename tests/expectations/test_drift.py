@@ -5,7 +5,7 @@ import pytest
 from etl.jobs.metrics.daily_metrics import DailyMetric, compute_daily_metrics
 from etl.jobs.metrics.day_totals import DayTotals
 from expectations.data_docs import write_data_docs
-from expectations.drift import build_drift_suite, compute_usual_range
+from expectations.drift import build_drift_suite, compute_usual_range, find_drifted_scores
 from expectations.gate import QualityGate
 from expectations.settings import QualitySettings
 from safro.lake.manifest import DayStats, Manifest
@@ -13,6 +13,7 @@ from tests.support.logs import get_day
 
 USER_COUNT = 2000
 DAYS = [get_day(number) for number in range(8)]
+ORIGINAL, RESCALED, MISSING = [100, 100, 200], [100, 400, 2500], [0, 0, 0]  # moments of a score
 USUAL = DayStats(
     users=USER_COUNT, searches=USER_COUNT, reformulated=400, labelled=USER_COUNT, retained=1000
 )
@@ -24,10 +25,10 @@ def find_drifted(metrics, is_thin=False, model_change_days=()):
     return {result.name.removesuffix("_is_usual") for result in gate.results if not result.success}
 
 
-def build_manifest(newest):
+def build_manifest(newest, **fields):
     days = dict.fromkeys(DAYS, USUAL) | {DAYS[-1]: newest}
     event_days = dict.fromkeys(DAYS, USER_COUNT)
-    return Manifest(through=DAYS[-1], days=days, event_days=event_days, objectives=("click",))
+    return Manifest(through=DAYS[-1], days=days, event_days=event_days, **fields)
 
 
 def test_each_count_metric_drifts_on_the_day_that_it_moves():
@@ -42,12 +43,38 @@ def test_each_count_metric_drifts_on_the_day_that_it_moves():
     assert find_drifted(metrics, model_change_days=[DAYS[-1]]) == unexplained
 
 
-@pytest.mark.parametrize("moments", [[100, 400, 2500], [0, 0, 0]], ids=["rescaled", "missing"])
+def check_score(daily_moments, unused_scores=(), **fields):
+    """Return the drifted scores, and whether the check fails."""
+    totals = {
+        day: DayTotals(score_moments={"click": moments})
+        for day, moments in zip(DAYS, daily_moments, strict=True)
+    }
+    manifest = build_manifest(USUAL, objectives=("click",), **fields)
+    metrics, gate = list(compute_daily_metrics(manifest, totals, unused_scores)), QualityGate()
+    gate.run_suite(*build_drift_suite(metrics, False, QualitySettings()))
+    return find_drifted_scores(metrics, gate.results), bool(gate.list_failures())
+
+
+@pytest.mark.parametrize("moments", [RESCALED, MISSING], ids=["rescaled", "missing"])
 def test_changed_score_drifts(moments):
-    totals = dict.fromkeys(DAYS, DayTotals(score_moments={"click": [100, 100, 200]}))
-    totals[DAYS[-1]] = DayTotals(score_moments={"click": moments})
-    metrics = compute_daily_metrics(build_manifest(USUAL), totals)
-    assert find_drifted(metrics) == {"mean_score_click", "spread_of_score_click"}
+    assert check_score([ORIGINAL] * 7 + [moments]) == (["click"], True)
+
+
+@pytest.mark.parametrize("day_count", [1, 2, 4])
+def test_new_score_does_not_drift(day_count):
+    assert check_score([MISSING] * (8 - day_count) + [ORIGINAL] * day_count) == ([], False)
+
+
+def test_unused_score_may_disappear_and_only_warns_of_a_rescaling():
+    assert check_score([ORIGINAL] * 7 + [MISSING], ["click"]) == ([], False)
+    assert check_score([ORIGINAL] * 7 + [RESCALED], ["click"]) == (["click"], False)
+
+
+def test_accepted_rescaling_restarts_the_history_of_its_score():
+    assert check_score([ORIGINAL] * 7 + [RESCALED], rescalings={"click": DAYS[7]}) == ([], False)
+    reverted = [ORIGINAL] * 4 + [RESCALED] * 3 + [ORIGINAL]
+    assert check_score(reverted) == ([], False)
+    assert check_score(reverted, rescalings={"click": DAYS[3]}) == (["click"], True)
 
 
 def test_data_docs_show_the_newest_value_and_its_range(tmp_path):

@@ -1,7 +1,7 @@
 """Per-day metrics of a lake, in which an upstream fault shows as drift."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from datetime import date
 from typing import NamedTuple
 
@@ -14,15 +14,23 @@ class DailyMetric(NamedTuple):
     day: date
     value: float
     standard_error: float
+    score: str | None = None  # the name of the score that it describes
+    is_critical: bool = True  # whether its drift fails a check
 
 
 def compute_daily_metrics(
-    manifest: Manifest, totals: Mapping[date, DayTotals]
+    manifest: Manifest, totals: Mapping[date, DayTotals], unused_scores: Collection[str] = ()
 ) -> Iterator[DailyMetric]:
-    """Yield the volumes, the rates and the score moments of each day in `totals`."""
+    """Yield the volumes, the rates and the score moments of each day in `totals`.
+
+    No policy reads `unused_scores`, so their drift is not critical, and they may disappear.
+    """
     for day, day_totals in totals.items():
         yield from _compute_count_metrics(manifest, day, day_totals)
-        yield from _compute_score_metrics(manifest, day, day_totals)
+    for score in manifest.objectives if totals else ():
+        is_used = score not in unused_scores
+        if is_used or totals[max(totals)].score_moments[score][0]:
+            yield from _compute_score_metrics(manifest, totals, score, is_used)
 
 
 def _compute_count_metrics(
@@ -46,15 +54,18 @@ def _compute_count_metrics(
 
 
 def _compute_score_metrics(
-    manifest: Manifest, day: date, totals: DayTotals
+    manifest: Manifest, totals: Mapping[date, DayTotals], score: str, is_critical: bool
 ) -> Iterator[DailyMetric]:
-    """Yield the mean and standard deviation of asinh(score), by objective.
+    """Yield the mean and standard deviation of asinh(`score`), on the days of its current scale.
 
-    Both are 0 on a day with no finite score, so a score that disappears shows as drift.
+    Both are 0 if the newest day has no finite value, so a score that disappears shows as drift.
+    An earlier day with none is left out, so a score that appears does not.
     """
-    for objective, (count, *sums) in totals.score_moments.items():
-        mean, mean_square = (value / max(count, 1) for value in sums)
-        deviation = math.sqrt(max(mean_square - mean**2, 0))
-        standard_error = deviation / math.sqrt(manifest.days[day].users)
-        yield DailyMetric(f"mean_score_{objective}", day, mean, standard_error)
-        yield DailyMetric(f"spread_of_score_{objective}", day, deviation, standard_error)
+    for day, day_totals in totals.items():
+        count, *sums = day_totals.score_moments[score]
+        if day > manifest.get_rescaling_day([score]) and (count or day == max(totals)):
+            mean, mean_square = (value / max(count, 1) for value in sums)
+            deviation = math.sqrt(max(mean_square - mean**2, 0))
+            error = deviation / math.sqrt(manifest.days[day].users)
+            yield DailyMetric(f"mean_score_{score}", day, mean, error, score, is_critical)
+            yield DailyMetric(f"spread_of_score_{score}", day, deviation, error, score, is_critical)
