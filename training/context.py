@@ -166,10 +166,11 @@ class TrainingContext:
     def get_outcomes(self, block: Block) -> np.ndarray:
         """Return the outcomes [b, OUTCOMES].
 
-        Engagement is the share of the engagement objectives that had positive feedback.
+        Engagement is the share of the mature engagement objectives that had positive feedback.
         """
-        engaged = (self.get_feedback(block, self.profile.engagement) > 0).any(axis=1)
-        engagement = engaged.sum(axis=1) / max(len(self.profile.engagement), 1)
+        feedback = self.get_feedback(block, self.profile.engagement)
+        observed_counts = np.isfinite(feedback).any(axis=1).sum(axis=1)
+        engagement = (feedback > 0).any(axis=1).sum(axis=1) / observed_counts.clip(min=1)
         target = block.satisfaction * ~self.find_failures(block)
         columns = [target, block.reformulated, block.retained, engagement, block.satisfaction]
         return np.column_stack(columns).astype(np.float32)

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from safro.feedback_settings import FeedbackSettings
 from safro.fusion_settings import FusionSettings
 from safro.settings import SettingsSection
 from safro.statistics.guardrails import GuardrailRule
@@ -38,7 +39,8 @@ class RewardSettings(SettingsSection):
     engagement_objectives: tuple[str, ...] | None = Field(
         None,
         description="Objectives whose feedback counts as engagement. By default `click` and "
-        "`long_play`; if neither has feedback, every objective that has, except relevance.",
+        "`long_play`; if neither has feedback, every objective that has and should increase, "
+        "except relevance.",
     )
     engagement_source: Literal["modelled", "logged"] = Field(
         "modelled",
@@ -116,7 +118,7 @@ class GuardrailSettings(SettingsSection):
         ge=0,
         le=1,
         description="Largest relative loss of feedback per search, for every objective that has "
-        "feedback. 1 turns the guardrail off.",
+        'feedback; with `direction = "decrease"`, the largest rise. 1 turns the guardrail off.',
     )
     limits: dict[str, Annotated[float, Field(ge=0, le=1)]] = Field(
         default_factory=dict, description="Overrides of `max_loss`, by objective."
@@ -133,9 +135,10 @@ class GuardrailSettings(SettingsSection):
         """Return the largest allowed relative loss of `objective`; 1 means no guardrail."""
         return self.limits.get(objective, self.max_loss)
 
-    def get_rule(self, objective: str) -> GuardrailRule:
+    def get_rule(self, objective: str, direction: int = 1) -> GuardrailRule:
+        """Return the rule of `objective`. `direction` is -1 if less of it is better."""
         limit = self.get_limit(objective)
-        return GuardrailRule(limit, max(self.max_risk, limit))
+        return GuardrailRule(limit, max(self.max_risk, limit), direction)
 
 
 class EvaluationSettings(SettingsSection):
@@ -188,12 +191,13 @@ class RunSettings(SettingsSection):
     training: TrainingSettings = TrainingSettings()
     guardrails: GuardrailSettings = GuardrailSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
+    feedback: dict[str, FeedbackSettings] = {}  # by objective
 
     def with_preset(self) -> Self:
         """Return a copy in which `training.preset` fills in the keys that were not set."""
         if self.training.preset == "default":
             return self
-        overrides = self.model_dump(exclude_unset=True, exclude={"fusion"})
+        overrides = self.model_dump(exclude_unset=True, exclude={"fusion", "feedback"})
         return self.with_changes(PAPER_PRESET).with_changes(overrides)
 
     def with_changes(self, changes: SettingsChanges) -> Self:

@@ -88,7 +88,8 @@ def format_change(guardrail: Guardrail) -> str:
 
 def format_limit(guardrail: Guardrail) -> str:
     """Return the limit as a signed change."""
-    return "none" if guardrail.status == "off" else f"{-guardrail.limit:z.1%}"
+    limit = -guardrail.direction * guardrail.limit
+    return "none" if guardrail.status == "off" else f"{limit:+z.1%}"
 
 
 def describe_fixed_vector(evaluation: Evaluation) -> list[str]:

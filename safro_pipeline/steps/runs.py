@@ -158,6 +158,7 @@ def get_run_settings(context: StepContext) -> RunSettings:
         training=settings.training,
         guardrails=settings.guardrails,
         evaluation=settings.evaluation,
+        feedback=settings.feedback,
     ).with_preset()
 
 

@@ -83,7 +83,9 @@ def create_samples(
     return compute_importance(choices, logged)
 
 
-def run_gate(samples, level=0.0125, guardrails=None, **options):
+def run_gate(samples, level=0.0125, guardrails=None, direction="increase", **options):
     """Return the gate's result under the default settings, with `guardrails` overrides."""
-    settings = RunSettings.model_validate({"guardrails": guardrails or {}})
+    settings = RunSettings.model_validate(
+        {"guardrails": guardrails or {}, "feedback": {"revenue": {"direction": direction}}}
+    )
     return gate.decide_verdict(samples, settings, ["revenue"], level, **options)

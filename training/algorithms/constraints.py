@@ -1,7 +1,8 @@
 """The guardrail constraints of training, and the Lagrange multipliers that enforce them.
 
 There are c constraints: one per metric in `profile.observed`, on its relative change from the
-production weights, and a last one on the fall in the rate of relevance violations.
+production weights, and a last one on the fall in the rate of relevance violations. Each
+is oriented so that a positive change is better.
 """
 
 from functools import cached_property, partial
@@ -11,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from safro.feedback_settings import get_direction
 from safro.fusion import rank_candidates
 from training import distributed
 from training.algorithms.fitting import compute_mean
@@ -65,10 +67,12 @@ class ChangeEstimator:
 
     @cached_property
     def baselines(self) -> np.ndarray:
-        """The mean of each metric [metrics] under the production weights; 1 if that is 0."""
+        """What orients and scales each metric [metrics]: the magnitude of its mean under the
+        production weights, or 1 if that is 0, negated if less of the metric is better."""
         amounts = [self._model.predict_amounts(s.request, s.production_lists) for s in self._sample]
         means = np.abs(np.concatenate(amounts).mean(axis=(0, 1), dtype=np.float64))
-        return np.where(means > 0, means, 1)
+        feedback, metrics = self._context.settings.feedback, self._context.profile.observed
+        return np.where(means > 0, means, 1) * [get_direction(feedback, name) for name in metrics]
 
     def estimate_changes(self, actor: nn.Module, stride: int = 1) -> ChangeEstimate:
         """Return the mean changes, with standard errors from the ensemble and from sampling.

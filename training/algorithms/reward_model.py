@@ -23,7 +23,7 @@ from training.context import MODELLED_OUTCOMES, TrainingContext, gather_by_ranki
 from training.data.disk_cache import Batch, DiskCachedDataset, Rows
 from training.data.examples import Block
 from training.distributed import DEVICE
-from training.models.feedback_network import MEMBER_COUNT
+from training.models.feedback_network import MEMBER_COUNT, get_output_signs
 from training.models.reward_model import RewardModel
 from training.threads import map_in_threads
 
@@ -152,8 +152,8 @@ def _fit_feedback_network(
         log_exposures = network.compute_log_exposures(batch["displacements"], per_member=False)
         amounts = sum(network(batch, per_member=False), log_exposures).exp()[:, :, 0]
         predicted = (amounts * batch["mask"][..., None]).sum(dim=1)
-        totals = [predicted, batch["amounts"].sum(dim=1), batch["totals"]]
-        return torch.stack(totals, dim=1) * batch["is_observed"][:, None]
+        totals = torch.stack([predicted, batch["amounts"].sum(dim=1)], dim=1)
+        return totals * (batch["is_observed"] @ network.output_signs.abs().T)[:, None]
 
     rates, log_amounts = compute_mean(dataset, summarize_amounts)
     network.base_logits.copy_((rates / network.discounts.mean()).clamp(1e-9, 0.5).logit())
@@ -168,10 +168,11 @@ def _fit_feedback_network(
         rng,
     )
     # The robust loss underestimates a heavy tail. This restores the mean of the logged totals.
-    predicted, top_k_totals, totals = compute_mean(dataset, summarize_totals)
+    predicted, top_k_totals = compute_mean(dataset, summarize_totals)
+    totals = compute_mean(dataset, lambda batch: batch["totals"] * batch["is_observed"])
     observed_share = compute_mean(dataset, lambda batch: batch["is_observed"]).clamp(min=1e-12)
     network.total_scales.copy_(top_k_totals / predicted.clamp(min=1e-30))
-    network.total_offsets.copy_((totals - top_k_totals) / observed_share)
+    network.total_offsets.copy_((totals - top_k_totals @ network.output_signs) / observed_share)
 
 
 def _cache_logged_lists(context: TrainingContext, blocks: Iterable[Block]) -> DiskCachedDataset:
@@ -184,19 +185,21 @@ def _encode_logged_lists(context: TrainingContext, block: Block) -> Rows:
     request, totals = context.encode_request(block, terms), context.get_metric_totals(block)
     ranking = context.get_logged_ranking(block, terms)[:, None]
     auxiliary = context.get_feedback(block, context.profile.auxiliary)
+    amounts = np.nan_to_num(context.get_feedback(block, context.profile.observed))
+    is_observed = np.isfinite(totals) & (block.positions > 0).any(axis=1, keepdims=True)
     outcomes = context.get_outcomes(block)[:, : len(MODELLED_OUTCOMES)]
     outcomes[:, MODELLED_OUTCOMES.index("reformulation")] = context.find_failures(block)
     rows = request | {
         "outcomes": outcomes,
         "recency": context.compute_recency_weights(block),
         "totals": np.nan_to_num(totals).astype(np.float32),
-        "is_observed": np.isfinite(totals) & (block.positions > 0).any(axis=1, keepdims=True),
+        "is_observed": is_observed.astype(np.float32),
     }
     for name, values, padding in [
         ("scores", request["scores"], 0),
         ("mask", np.ones(block.positions.shape), 0),
         ("engaged", np.where(np.isnan(auxiliary), np.nan, auxiliary > 0), np.nan),
-        ("amounts", np.fmax(context.get_feedback(block, context.profile.observed), 0), 0),
+        ("amounts", np.maximum(amounts @ get_output_signs(context.profile).T, 0), 0),
     ]:
         shape = (len(block), context.profile.top_k, *values.shape[2:])
         rows[name] = np.full(shape, padding, np.float32)

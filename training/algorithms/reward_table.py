@@ -32,7 +32,7 @@ def build_reward_table(
 
     - `satisfaction`, `engagement` and `violation` [b, a] are the terms of the reward.
     - `changes` [b, a, metrics + 1] are the constrained quantities, less their value under the
-      production weights: each metric divided by its mean in `baselines`, then -`violation`.
+      production weights: each metric divided by its entry in `baselines`, then -`violation`.
     """
     weights = np.vstack([context.policy_actions, context.production_weights])
     is_engagement = np.isin(context.profile.observed, context.profile.engagement)

@@ -27,6 +27,7 @@ class DataProfile(BaseModel):
     relevance: str | None  # the objective that the relevance threshold applies to
     relevance_threshold: float | None = None  # the default, taken from the production lists
     observed: tuple[str, ...]  # the objectives that have feedback
+    signed: tuple[str, ...] = ()  # those of `observed` that have negative amounts
     # The objectives whose feedback the satisfaction network also fits; `engagement` in format 1.
     auxiliary: tuple[str, ...] = Field(validation_alias=AliasChoices("auxiliary", "engagement"))
     features: FeatureSpec

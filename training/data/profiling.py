@@ -15,6 +15,7 @@ from safro.features import (
     estimate_term_bounds,
     normalize_context_value,
 )
+from safro.feedback_settings import get_direction
 from safro.fusion import Fusion, rank_candidates
 from safro.fusion_settings import FusionSettings
 from training.data.examples import SPLITS, Block, Examples
@@ -79,6 +80,7 @@ def build_profile(examples: Examples, settings: RunSettings) -> DataProfile:
 
     has_feedback = np.any([np.isfinite(b.feedback).any(axis=(0, 1)) for b in sample], axis=0)
     observed = tuple(np.array(fusion.objectives)[has_feedback].tolist())
+    is_signed = np.any([(b.feedback < 0).any(axis=(0, 1)) for b in sample], axis=0)
     relevance = _select_relevance_objective(settings)
     max_shown = max(int((block.positions > 0).sum(axis=1).max()) for block in sample)
     top_k = min(settings.reward.top_k, max_shown or settings.reward.top_k)
@@ -92,6 +94,7 @@ def build_profile(examples: Examples, settings: RunSettings) -> DataProfile:
         if relevance and has_enough_users
         else None,
         observed=observed,
+        signed=tuple(np.array(fusion.objectives)[is_signed].tolist()),
         auxiliary=observed,
         features=spec,
         query_words=True,
@@ -178,11 +181,15 @@ def _select_engagement_objectives(
 ) -> tuple[str, ...]:
     engagement = settings.reward.engagement_objectives
     if engagement is None:
-        defaults = tuple(name for name in observed if name in ("click", "long_play"))
-        engagement = defaults or tuple(name for name in observed if name != relevance)
+        increasing = [name for name in observed if get_direction(settings.feedback, name) > 0]
+        defaults = tuple(name for name in increasing if name in ("click", "long_play"))
+        engagement = defaults or tuple(name for name in increasing if name != relevance)
+    # Feedback with no score is not in `examples`, so only rollouts and experiments limit it.
+    unscored = settings.feedback.keys() - set(settings.fusion.objectives)
+    limited = {name for name, limit in settings.guardrails.limits.items() if limit < 1}
     for key, names in [
         ("reward.engagement_objectives", engagement),
-        ("guardrails.limits", [n for n, limit in settings.guardrails.limits.items() if limit < 1]),
+        ("guardrails.limits", tuple(limited - unscored)),
     ]:
         if unknown := sorted(set(names) - set(observed)):
             raise SettingsError(

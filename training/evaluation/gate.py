@@ -22,6 +22,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from safro.feedback_settings import get_direction
 from safro.statistics.intervals import Interval
 from training.evaluation.axes import (
     CHALLENGER,
@@ -42,7 +43,12 @@ from training.evaluation.estimators import (
 from training.evaluation.pools import POOL_SHARES
 from training.evaluation.records import FusionDiagnostics, Guardrail, Verdict
 from training.evaluation.relative_change import estimate_relative_change
-from training.evaluation.samples import OffPolicySamples, compute_predicted_means, select_rows
+from training.evaluation.samples import (
+    OffPolicySamples,
+    compute_predicted_means,
+    select_observed_rows,
+    select_rows,
+)
 from training.settings import EvaluationSettings, RunSettings
 
 MIN_USERS = 30
@@ -95,10 +101,10 @@ def decide_verdict(
         satisfaction = replace(satisfaction, verdict="unverifiable", reason=reason, bounds=None)
 
     predicted = compute_predicted_means(samples)
-    can_estimate = not replay_problem and len(np.unique(randomized.user)) >= MIN_USERS
-    production_pair = PolicyPair(randomized, PRODUCTION_POLICY) if can_estimate else None
     guardrails = {
-        name: _check_guardrail(name, target, production_pair, predicted, settings)
+        name: _check_guardrail(
+            name, target, None if replay_problem else randomized, predicted, settings
+        )
         for target, name in enumerate(metrics, start=FIRST_METRIC)
     }
     blockers = [
@@ -236,29 +242,39 @@ def _check_overlap(pair: PolicyPair, pools: PoolPair, settings: EvaluationSettin
 
 
 def _check_guardrail(
-    name: str, target: int, pair: PolicyPair | None, predicted: np.ndarray, settings: RunSettings
+    name: str,
+    target: int,
+    randomized: OffPolicySamples | None,
+    predicted: np.ndarray,
+    settings: RunSettings,
 ) -> Guardrail:
-    rule = settings.guardrails.get_rule(name)
+    rule = settings.guardrails.get_rule(name, get_direction(settings.feedback, name))
     amount, baseline = predicted[[CHALLENGER, PRODUCTION_POLICY], target]
-    predicted_change = float(amount / baseline - 1) if baseline > 0 else 0.0
-    min_size = settings.evaluation.min_effective_size
-    result = estimate_relative_change(pair, target, predicted_change, min_size) if pair else None
-    change, lower_bound = result or (None, None)
+    predicted_change = float((amount - baseline) / abs(baseline)) if baseline else 0.0
+    result, mature = None, randomized and select_observed_rows(randomized, target)
+    if mature and len(np.unique(mature.user)) >= MIN_USERS:
+        pair, min_size = (
+            PolicyPair(mature, PRODUCTION_POLICY),
+            settings.evaluation.min_effective_size,
+        )
+        result = estimate_relative_change(pair, target, predicted_change, min_size)
+    change, lower_bound, upper_bound = result or (None, None, None)
+    worst_bound = lower_bound if rule.direction > 0 else upper_bound
     return Guardrail(
         status=rule.check_off_policy(
-            change.value if change else predicted_change, change, lower_bound
+            change.value if change else predicted_change, change, worst_bound
         ),
-        limit=rule.limit,
-        max_risk=rule.max_risk,
+        **rule._asdict(),
         predicted_change=predicted_change,
         change=change,
         lower_bound=lower_bound,
+        upper_bound=upper_bound,
     )
 
 
 def _shows_harm(guardrail: Guardrail) -> bool:
-    is_large_loss = guardrail.status == "exceeded" and guardrail.estimate < -guardrail.max_risk
-    return guardrail.status == "broken" or is_large_loss
+    is_large_loss = guardrail.direction * guardrail.estimate < -guardrail.max_risk
+    return guardrail.status == "broken" or (guardrail.status == "exceeded" and is_large_loss)
 
 
 def _describe_guardrail_failure(name: str, guardrail: Guardrail) -> str:
@@ -266,13 +282,18 @@ def _describe_guardrail_failure(name: str, guardrail: Guardrail) -> str:
         source = "estimated" if guardrail.change else "predicted"
         return (
             f"The {source} change in {name} is {guardrail.estimate:+.1%}, past its limit of "
-            f"{-guardrail.limit:+z.1%}."
+            f"{-guardrail.direction * guardrail.limit:+z.1%}."
         )
-    if guardrail.lower_bound is None:
+    if guardrail.change is None:
         return f"The log has too little exploration to estimate the change in {name}."
+    harm, bound = (
+        ("loss", guardrail.lower_bound)
+        if guardrail.direction > 0
+        else ("rise", guardrail.upper_bound)
+    )
     return (
-        f"The log cannot exclude a loss of {guardrail.max_risk:.0%} in {name}: its one-sided 95% "
-        f"bound is {guardrail.lower_bound:+.1%}."
+        f"The log cannot exclude a {harm} of {guardrail.max_risk:.0%} in {name}: its one-sided 95% "
+        f"bound is {bound:+.1%}."
     )
 
 

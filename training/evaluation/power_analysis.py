@@ -16,7 +16,11 @@ from training.evaluation.axes import (
 )
 from training.evaluation.records import ExplorationAdvice, ExplorationPlan, Guardrail
 from training.evaluation.relative_change import BOUND_TAIL, cap_outliers, compute_pooling_errors
-from training.evaluation.samples import OffPolicySamples, compute_predicted_means
+from training.evaluation.samples import (
+    OffPolicySamples,
+    compute_predicted_means,
+    select_observed_rows,
+)
 from training.evaluation.significance import compute_level
 from training.settings import EvaluationSettings
 
@@ -55,12 +59,14 @@ def estimate_sample_size(
     variance = samples.residuals[:, SATISFACTION].var() * differing_share
     requirements = [(ndtri(1 - level) + ndtri(POWER)) ** 2 * variance / provable_gain**2]
     requirements += [
-        _compute_guardrail_requirement(samples, target, guardrail)
+        _compute_guardrail_requirement(mature, target, guardrail)
+        * len(samples.user)
+        / len(mature.user)
         for target, guardrail in enumerate(guardrails.values(), start=FIRST_METRIC)
-        if guardrail.status != "off"
+        if guardrail.status != "off" and len((mature := select_observed_rows(samples, target)).user)
     ]
     for_overlap = _EFFECTIVE_SIZE_MARGIN * settings.min_effective_size / differing_share
-    relative_losses = profile.losses / np.maximum(predicted[INCUMBENT], 1e-300)
+    relative_losses = profile.losses / np.maximum(np.abs(predicted[INCUMBENT]), 1e-300)
     plans = []
     for rate in EXPLORATION_RATES:
         weight_variance = profile.weight_moments / rate + 1 / (1 - rate)
@@ -84,11 +90,12 @@ def _compute_guardrail_requirement(
 ) -> np.ndarray:
     observed = samples.observed[:, target]
     capped = cap_outliers(observed)
-    mean_amount = max(float(np.average(capped, weights=samples.sample_weight)), 1e-12)
+    mean_amount = max(abs(float(np.average(capped, weights=samples.sample_weight))), 1e-12)
     differing_share, corrections = _summarize_difference(samples, PRODUCTION_POLICY)
     variance = (samples.residuals[:, target] - observed + capped).var() * differing_share
     pooling_errors = compute_pooling_errors(corrections[:, target], mean_amount)[1:] / mean_amount
-    slack = max(guardrail.max_risk + max(guardrail.predicted_change, -guardrail.limit), 0.01)
+    gain = guardrail.direction * guardrail.predicted_change
+    slack = max(guardrail.max_risk + max(gain, -guardrail.limit), 0.01)
     critical_value = ndtri(1 - BOUND_TAIL)
     margins = np.maximum(slack - critical_value * pooling_errors, slack / 10)
     return (

@@ -28,10 +28,12 @@ class Guardrail(BaseModel):
 
     status: OffPolicyStatus
     limit: float  # the largest allowed loss; 1 means that the guardrail is off
-    max_risk: float  # the loss that lower_bound must exclude
+    max_risk: float  # the loss that the one-sided bound must exclude
+    direction: int = 1  # -1 if less is better, so that a loss is a rise
     predicted_change: float  # by the outcome model alone
     change: Interval | None  # None if the log's exploration supports no estimate
     lower_bound: float | None  # one-sided, 95%
+    upper_bound: float | None = None
 
     @property
     def estimate(self) -> float:

@@ -1,4 +1,4 @@
-"""The relative change of a guardrail metric, challenger against the production weights.
+"""A guardrail metric's change from the production weights, relative to its magnitude there.
 
 The interval is that of the doubly robust estimator, so it does not assume that the model of the
 metric's amount is right. On a typical log it is several points wide, while a limit is 2%. The
@@ -26,7 +26,8 @@ _MAX_CAPPED_SEARCHES = 5
 
 class RelativeChange(NamedTuple):
     interval: Interval
-    lower_bound: float  # one-sided, at BOUND_TAIL
+    lower_bound: float  # each is one-sided, at BOUND_TAIL
+    upper_bound: float
 
 
 def estimate_relative_change(
@@ -35,23 +36,26 @@ def estimate_relative_change(
     """Return the change of metric `target`, or None if the log supports no estimate."""
     observed = pair.samples.observed[:, target]
     if not (pair.differs.any() and observed.any()):
-        return RelativeChange(Interval.from_margin(0, 0), 0)
+        return RelativeChange(Interval.from_margin(0, 0), 0, 0)
     residuals = pair.samples.residuals[:, target] - observed + cap_outliers(observed)
     shares, uses_model = pair.clusters.row_shares, bool(pair.samples.uses_model.all())
     spread = np.sqrt(shares @ (residuals - shares @ residuals) ** 2)
     pooling_errors = compute_pooling_errors(
-        pair.pools.corrections[..., target], shares @ cap_outliers(observed), uses_model
+        pair.pools.corrections[..., target], abs(shares @ cap_outliers(observed)), uses_model
     )
     errors = np.hypot(spread * pair.pools.noise, pooling_errors)
     pools = pair.choose_pools(errors, min_effective_size)
     chosen = ([FIRST, SECOND], pools)
     values = estimate_doubly_robust(pair, pools, target, residuals)
-    baseline = float(values.value[SECOND])
+    baseline = abs(float(values.value[SECOND]))
     has_overlap = pair.pools.effective_size[chosen].min() >= min_effective_size
-    if not (has_overlap and pair.pools.is_balanced[chosen].all() and baseline > 0):
+    sign = np.sign(shares @ observed)  # of the metric, which a usable estimate must share
+    if not (
+        has_overlap and pair.pools.is_balanced[chosen].all() and values.value[SECOND] * sign > 0
+    ):
         return None
 
-    change = (values[FIRST] - values[SECOND]) / values[SECOND]
+    change = (values[FIRST] - values[SECOND]) / (values[SECOND] * sign)
     # The few heavily weighted rows may by chance hold no large amount, which would understate
     # the standard error. The spread of all rows gives it a floor.
     importance = pair.get_importance(pools)
@@ -62,14 +66,16 @@ def estimate_relative_change(
             np.linalg.norm(pooling_errors[chosen]) * pair.differing_share / baseline,
         )
     )
-    value, margin = float(change.value), change.compute_critical_value(0.025) * standard_error
+    value, margin = (
+        float(change.value),
+        change.compute_critical_value(0.025) * standard_error,
+    )
     estimate = (
         _shrink_estimate(value, predicted_change, standard_error, margin) if uses_model else value
     )
-    return RelativeChange(
-        Interval(value=estimate, low=value - margin, high=value + margin),
-        value - change.compute_critical_value(BOUND_TAIL) * standard_error,
-    )
+    interval = Interval(value=estimate, low=value - margin, high=value + margin)
+    bound_margin = change.compute_critical_value(BOUND_TAIL) * standard_error
+    return RelativeChange(interval, value - bound_margin, value + bound_margin)
 
 
 def compute_pooling_errors(
@@ -81,13 +87,16 @@ def compute_pooling_errors(
 
 
 def cap_outliers(amounts: np.ndarray) -> np.ndarray:
-    """Return `amounts` [b] with the largest few, at most 1% of the positive ones, capped.
+    """Return `amounts` [b] with the largest few of each sign, at most 1% of them, capped.
 
     One order from a bot cannot then decide a promotion. The count is bounded, so the bias
     vanishes as the log grows.
     """
-    count = min(_MAX_CAPPED_SEARCHES, int(np.count_nonzero(amounts > 0)) // 100)
-    return np.minimum(amounts, np.partition(amounts, -1 - count)[-1 - count])
+    low, high = (
+        min(_MAX_CAPPED_SEARCHES, int(np.count_nonzero(has_sign)) // 100)
+        for has_sign in (amounts < 0, amounts > 0)
+    )
+    return amounts.clip(*np.partition(amounts, [low, -1 - high])[[low, -1 - high]])
 
 
 def _shrink_estimate(

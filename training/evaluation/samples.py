@@ -34,7 +34,7 @@ class LoggedActions(NamedTuple):
     weights: np.ndarray  # [b, m]
     action: np.ndarray  # [b]: the index of `weights` among the actions, or -1
     propensity: np.ndarray  # [b]
-    observed: np.ndarray  # [b, targets]
+    observed: np.ndarray  # [b, targets]; a metric is NaN on a day that is not mature for it
     predicted: np.ndarray  # [b, targets], for the logged weights
 
 
@@ -63,14 +63,13 @@ def build_samples(batch: RankedBatch, model: RewardModel) -> OffPolicySamples:
     of_policies, of_actions, of_logged = batch.predict_targets(
         model, batch.lists, batch.action_lists, replayed[:, None, : context.profile.top_k]
     )
-    totals = np.nan_to_num(context.get_metric_totals(block))
     logged = LoggedActions(
         user=hash_block_users(block),
         sample_weight=block.sample_weight,
         weights=block.weights,
         action=context.fusion.actions.find_indices(block.weights),
         propensity=block.propensity,
-        observed=np.column_stack([context.get_outcomes(block), totals]),
+        observed=np.column_stack([context.get_outcomes(block), context.get_metric_totals(block)]),
         predicted=of_logged[:, 0],
     )
     return compute_importance(build_choices(batch, of_policies, of_actions), logged)
@@ -123,6 +122,12 @@ def compute_importance(choices: PolicyChoices, logged: LoggedActions) -> OffPoli
 def compute_predicted_means(samples: OffPolicySamples) -> np.ndarray:
     """Return the model's mean prediction [policies, targets], which needs no exploration."""
     return np.average(samples.predicted, axis=0, weights=samples.sample_weight)
+
+
+def select_observed_rows(samples: OffPolicySamples, target: int) -> OffPolicySamples:
+    """Return the samples in which `target` was observed."""
+    is_observed = np.isfinite(samples.observed[:, target])
+    return samples if is_observed.all() else select_rows(samples, is_observed)
 
 
 def concatenate_columns[Columns: Any](parts: Iterable[Columns]) -> Columns:

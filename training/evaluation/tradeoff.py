@@ -33,11 +33,10 @@ def compute_tradeoff(
     selection_changes, evaluation_changes = (
         _compute_changes(table)[rows] for table in (selection_table, evaluation_table)
     )
+    metric_gains = _orient_changes(selection_changes, guardrails)
     points = []
     for limit in LIMITS:
-        policy = _solve_policy(
-            selection_changes[..., SATISFACTION], selection_changes[..., FIRST_METRIC:], limit
-        )
+        policy = _solve_policy(selection_changes[..., SATISFACTION], metric_gains, limit)
         changes = np.einsum("ba,bat->t", policy, evaluation_changes) / len(policy)
         points.append(
             TradeoffPoint(
@@ -60,8 +59,14 @@ def find_best_fixed_vector(
     selection_changes, evaluation_changes = (
         _compute_changes(table).mean(axis=0) for table in (selection_table, evaluation_table)
     )
-    worst_changes = np.minimum(selection_changes, evaluation_changes)[:, FIRST_METRIC:]
-    gains = np.where((worst_changes >= -limits).all(axis=1), selection_changes[:, SATISFACTION], 0)
+    worst_changes = _orient_changes(
+        np.stack([selection_changes, evaluation_changes]), guardrails
+    ).min(axis=0)
+    gains = np.where(
+        ((worst_changes >= -limits) | (limits >= 1)).all(axis=1),
+        selection_changes[:, SATISFACTION],
+        0,
+    )
     if gains[best := gains.argmax()] <= 0:
         return None
     satisfaction = evaluation_table.of_policies[..., SATISFACTION].mean(axis=0)
@@ -82,8 +87,13 @@ def _compute_changes(table: PredictionTable) -> np.ndarray:
     """
     production = table.of_policies[:, PRODUCTION_POLICY, None]
     changes = np.concatenate([table.of_actions, production], axis=1) - production
-    changes[..., FIRST_METRIC:] /= np.maximum(production.mean(axis=0)[:, FIRST_METRIC:], 1e-12)
+    changes[..., FIRST_METRIC:] /= np.abs(production.mean(axis=0)[:, FIRST_METRIC:]).clip(min=1e-12)
     return changes
+
+
+def _orient_changes(changes: np.ndarray, guardrails: Mapping[str, Guardrail]) -> np.ndarray:
+    """Return the metrics of `changes` [..., targets], with the sign that is positive if better."""
+    return changes[..., FIRST_METRIC:] * [guardrail.direction for guardrail in guardrails.values()]
 
 
 def _solve_policy(gains: np.ndarray, changes: np.ndarray, limit: float) -> np.ndarray:

@@ -6,7 +6,8 @@ It is a position-based hurdle model. For a candidate at a rank,
 
 Exposure times attraction is the rate of positive feedback, fitted by Poisson regression. Size is
 the mean of the positive amounts, fitted by gamma regression, so a large order counts by its ratio
-to the prediction and not by its absolute error.
+to the prediction and not by its absolute error. Where an objective has negative amounts, such
+as refunds, a second output predicts their magnitude, and is subtracted.
 
 The output layers form an ensemble of e members, each fitted to a random half of the searches.
 Their spread estimates the standard error of a prediction.
@@ -14,6 +15,7 @@ Their spread estimates the standard error of a prediction.
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -33,25 +35,28 @@ _REQUEST_RIDGE = 20.0
 
 
 class FeedbackNetwork(nn.Module):
-    """Has one output for each objective in `profile.observed`, called a metric.
+    """Has an output for each objective in `profile.observed`, called a metric, and then one for
+    the negative amounts of each in `profile.signed`.
 
     Unless `per_member`, a method averages the members' parameters, and e is 1.
     """
 
-    base_logits: Tensor  # [metrics] of the attraction of an average candidate
-    size_units: Tensor  # [metrics] geometric mean of the positive amounts
-    total_scales: Tensor  # [metrics] observed over predicted total of the top k
+    base_logits: Tensor  # [outputs] of the attraction of an average candidate
+    size_units: Tensor  # [outputs] geometric mean of the positive amounts
+    total_scales: Tensor  # [outputs] observed over predicted total of the top k
     total_offsets: Tensor  # [metrics] mean feedback outside the top k, such as on pinned slots
+    output_signs: Tensor  # [outputs, metrics] 1 or -1 at an output's metric, and otherwise 0
     discounts: Tensor
 
     def __init__(self, profile: DataProfile) -> None:
         super().__init__()
         score_count, metric_count = len(profile.score_means), len(profile.observed)
+        output_count = metric_count + len(profile.signed)
         self.standardizer = Standardizer(profile)
         self.candidate_layer = nn.Linear(3 * score_count, _HIDDEN_WIDTH)
 
         def create_parameter(*shape: int) -> nn.Parameter:
-            return nn.Parameter(torch.zeros(*shape, MEMBER_COUNT, metric_count))
+            return nn.Parameter(torch.zeros(*shape, MEMBER_COUNT, output_count))
 
         # An axis of length 2 holds the attraction logit, then the log size.
         self.biases = create_parameter(2)
@@ -60,14 +65,16 @@ class FeedbackNetwork(nn.Module):
         self.interaction_weights = create_parameter(REQUEST_WIDTH, score_count, 2)
         self.rank_effects = create_parameter(profile.top_k)
         self.displacement_effects = create_parameter()
-        self.register_buffer("base_logits", torch.zeros(metric_count))
-        self.register_buffer("size_units", torch.ones(metric_count))
-        self.register_buffer("total_scales", torch.ones(metric_count))
+        self.register_buffer("base_logits", torch.zeros(output_count))
+        self.register_buffer("size_units", torch.ones(output_count))
+        self.register_buffer("total_scales", torch.ones(output_count))
         self.register_buffer("total_offsets", torch.zeros(metric_count))
+        signs = torch.from_numpy(get_output_signs(profile))
+        self.register_buffer("output_signs", signs, persistent=False)
         self.register_buffer("discounts", torch.from_numpy(compute_discounts(profile.top_k)))
 
     def forward(self, request: Batch, per_member: bool) -> tuple[Tensor, Tensor]:
-        """Return each candidate's log attraction and log size, both [b, n, e, metrics]."""
+        """Return each candidate's log attraction and log size, both [b, n, e, outputs]."""
         scores, embedding = request["scores"], request["embedding"]
         summary = request["score_summary"][:, None].expand(-1, scores.shape[1], -1)
         inputs = torch.cat([scores, summary], dim=2)
@@ -87,7 +94,7 @@ class FeedbackNetwork(nn.Module):
         return F.logsigmoid(logits + self.base_logits), log_sizes + self.size_units.log()
 
     def compute_log_exposures(self, displacements: Tensor, per_member: bool) -> Tensor:
-        """Return the log exposure [b, k, e, metrics] of each rank."""
+        """Return the log exposure [b, k, e, outputs] of each rank."""
         by_rank = self.discounts.log()[:, None, None] + _select_members(
             self.rank_effects, per_member
         )
@@ -98,15 +105,16 @@ class FeedbackNetwork(nn.Module):
         """Return the mean negative log-likelihood of the amounts, over searches and members."""
         log_attraction, log_sizes = self(batch, per_member=True)
         log_rates = log_attraction + self.compute_log_exposures(batch["displacements"], True)
-        weights = batch["member_weights"][..., None] * batch["is_observed"][:, None]
+        is_observed = batch["is_observed"] @ self.output_signs.abs().T
+        weights = batch["member_weights"][..., None] * is_observed[:, None]
         rates = (batch["mask"][:, None] @ log_rates.exp().flatten(2)).view_as(weights)
-        search, rank, metric = (batch["amounts"] > 0).nonzero(as_tuple=True)
-        log_amounts = batch["amounts"][search, rank, metric, None].log()
-        log_ratios = log_amounts - log_sizes[search, rank, :, metric]
+        search, rank, output = (batch["amounts"] > 0).nonzero(as_tuple=True)
+        log_amounts = batch["amounts"][search, rank, output, None].log()
+        log_ratios = log_amounts - log_sizes[search, rank, :, output]
         capped = log_ratios.clamp(max=math.log(_MAX_SIZE_RATIO))
         gamma_losses = capped.exp() + _MAX_SIZE_RATIO * (log_ratios - capped) - log_ratios
-        positive_losses = gamma_losses - log_rates[search, rank, :, metric]
-        total = (rates * weights).sum() + (positive_losses * weights[search, :, metric]).sum()
+        positive_losses = gamma_losses - log_rates[search, rank, :, output]
+        total = (rates * weights).sum() + (positive_losses * weights[search, :, output]).sum()
         return total / batch["member_weights"].numel()
 
     def compute_penalty(self, search_count: int) -> Tensor:
@@ -117,6 +125,12 @@ class FeedbackNetwork(nn.Module):
         )
         hidden = _SHARED_RIDGE * self.candidate_layer.weight.square().sum()
         return (hidden + members / MEMBER_COUNT) / search_count
+
+
+def get_output_signs(profile: DataProfile) -> np.ndarray:
+    """Return the matrix [outputs, metrics] that adds the network's outputs up to the metrics."""
+    identity = np.eye(len(profile.observed), dtype=np.float32)
+    return np.vstack([identity, -identity[np.isin(profile.observed, profile.signed)]])
 
 
 def _select_members(parameter: Tensor, per_member: bool) -> Tensor:

@@ -72,7 +72,8 @@ class RewardModel(nn.Module):
         exposures = network.compute_log_exposures(batch["displacements"], per_member).exp()
         weights = exposures * network.total_scales
         totals = _sum_over_lists(values.flatten(2)[:, :, None] * weights.flatten(2)[:, None], lists)
-        totals = totals.view(*lists.shape[:2], *values.shape[2:]) + network.total_offsets
+        totals = totals.view(*lists.shape[:2], *values.shape[2:]) @ network.output_signs
+        totals += network.total_offsets
         return totals.movedim(2, 0).cpu().numpy()
 
 

@@ -74,7 +74,7 @@ def test_bad_usage_exits_2_and_changes_nothing(cli, first_lake, arguments, messa
 def test_newer_format_is_refused(cli, lake):
     (lake / "manifest.json").write_text('{"format_version": 4}')
     result = cli("status", "--lake", lake)
-    assert (result.code, "format version 3" in result.stderr) == (2, True)
+    assert (result.code, "format version 4" in result.stderr) == (2, True)
 
 
 def test_dry_run_shows_rows_and_makes_no_lake(cli, first_lake, tmp_path):

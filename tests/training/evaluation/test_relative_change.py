@@ -36,9 +36,9 @@ def test_estimate_is_less_noisy_than_interval_when_model_is_right():
 @given(st.floats(-0.5, 0.5), st.floats(-0.5, 0.5))
 def test_estimate_lies_in_its_interval_for_any_prediction(true_change, predicted_change):
     samples = create_samples(0, true_change, searches=4000, claimed_revenue_change=predicted_change)
-    interval, lower_bound = estimate_change(samples, predicted_change)
+    interval, lower_bound, upper_bound = estimate_change(samples, predicted_change)
     assert interval.low <= interval.value <= interval.high
-    assert interval.low < lower_bound
+    assert interval.low < lower_bound < upper_bound < interval.high
 
 
 def test_loss_is_detected_despite_revenue_outlier():
