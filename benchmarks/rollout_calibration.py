@@ -21,6 +21,7 @@ from etl.tables.data_files import read_data_files
 from etl.tables.lake import Lake
 from etl.tables.snapshot import LakeSnapshot
 from safro.assignment import ArmName
+from safro.fusion_settings import FusionSettings
 from safro.lake.promotion_state import PromotionState
 from safro.statistics.intervals import BUCKETS
 from safro.statistics.sums import ArmSums
@@ -167,7 +168,7 @@ def run_rollout(
     population: Population, run_id: str, arm: ArmName, treatment: Treatment, day_count: int
 ) -> str:
     """Return the event that ended the test within `day_count` daily looks, or "running"."""
-    settings, state = RolloutSettings(), PromotionState()
+    settings, state = RolloutSettings(), PromotionState(served=[FusionSettings()])
     editor = StateEditor(state, START - timedelta(days=1), settings)
     if arm == "canary":
         editor.start_canary(run_id, "")

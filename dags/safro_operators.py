@@ -38,6 +38,10 @@ def send_alert(deployment: DagEnvironment, context: Context) -> None:
     task, cause = context["ti"], context.get("exception") or "see the scheduler's log"
     message = f"{task.dag_id}.{task.task_id} failed in {task.run_id}: {cause}"
     logger.error("%s", message)
+    _run_alert_command(deployment, message)
+
+
+def _run_alert_command(deployment: DagEnvironment, message: str) -> None:
     if deployment.alert_command:
         subprocess.run([*deployment.alert_command, message], check=True, timeout=60)
 
@@ -54,7 +58,7 @@ class SafroOperator(BaseOperator):
         """Return the lines of standard output. Standard error is streamed to the task's log."""
         command = [*self.deployment.command, *arguments]
         self.log.info("Running %s", command)
-        cause = ""
+        cause, alerts = "", []
         with tempfile.TemporaryFile("w+") as output:
             self._process = subprocess.Popen(
                 command,
@@ -62,6 +66,8 @@ class SafroOperator(BaseOperator):
                 stdout=output,
                 stderr=subprocess.PIPE,
                 text=True,
+                # A wrapper may hide the alert command from `safro`, so this task runs it.
+                env=os.environ | {"SAFRO_ALERT": ""},
                 start_new_session=True,  # so that `on_kill` reaches the children of a wrapper
             )
             try:
@@ -69,6 +75,8 @@ class SafroOperator(BaseOperator):
                     self.log.info("%s", line.rstrip())
                     if line.startswith("Error: "):
                         cause = line.removeprefix("Error").rstrip()
+                    elif line.startswith("Alert: "):
+                        alerts.append(line.removeprefix("Alert: ").rstrip())
                 exit_code = self._process.wait()
             except BaseException:  # execution_timeout is raised as an exception
                 self.on_kill()
@@ -79,6 +87,11 @@ class SafroOperator(BaseOperator):
             lines = output.read().splitlines()
         for line in lines:
             self.log.info("%s", line)
+        for message in alerts:
+            try:
+                _run_alert_command(self.deployment, message)
+            except (OSError, subprocess.SubprocessError):  # a retry would not repeat the change
+                self.log.exception("SAFRO_ALERT failed")
         if reason := _NON_RETRYABLE_EXIT_CODES.get(exit_code):
             raise AirflowFailException(f"safro {arguments[0]} exited {exit_code}: {reason}{cause}")
         if exit_code:

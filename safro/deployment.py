@@ -2,12 +2,10 @@
 
 from collections.abc import Iterable, Mapping
 
-from pydantic import ValidationError
-
 from safro.assignment import PRODUCTION, Allocation
 from safro.bundle import Bundle, FixedWeights, read_manifest
 from safro.bundle_manifest import BundleManifest
-from safro.errors import CorruptFileError, ModelNotFoundError, SettingsError
+from safro.errors import CorruptFileError, ModelNotFoundError
 from safro.exploration import Explorer
 from safro.fusion_settings import FusionSettings
 from safro.lake import storage
@@ -68,9 +66,9 @@ class Deployment:
 
 def read_lake_deployment(registry: Registry, model: str | None = None) -> Deployment:
     """Return what the lake's promotion state serves, or `model` alone if it is given."""
-    manifest, allocation = Manifest.read(registry.lake), None
+    Manifest.read(registry.lake)  # raises if there is no lake
+    state, allocation = registry.read_promotion_state(), None
     if not model:
-        state = registry.read_promotion_state()
         model, allocation = state.promoted or PRODUCTION, state.allocation
     elif model != PRODUCTION:
         model = registry.get_trained_run(model).run_id
@@ -80,7 +78,7 @@ def read_lake_deployment(registry: Registry, model: str | None = None) -> Deploy
         if name != PRODUCTION:
             policies[name] = Bundle.read(registry.get_bundle_path(name))
             continue
-        policies[name] = _create_production_policy(_read_fusion_settings(registry, manifest))
+        policies[name] = _create_production_policy(state.production)
     return Deployment(models[0], policies, allocation)
 
 
@@ -121,22 +119,10 @@ def _read_policy(manifest: BundleManifest, directory: str) -> Bundle | FixedWeig
     return Bundle.from_manifest(manifest, directory)
 
 
-def _read_fusion_settings(registry: Registry, manifest: Manifest) -> FusionSettings:
-    stored = {"objectives": manifest.objectives, **manifest.settings.get("fusion", {})}
-    try:
-        settings = FusionSettings.model_validate(stored)
-    except ValidationError as error:
-        reason = error.errors()[0]["msg"].removeprefix("Value error, ")
-        raise SettingsError(f"The lake's [fusion] settings cannot be served: {reason}.") from None
-    settings = settings.with_default_weights(registry.get_production_weights(manifest))
-    return settings.with_logged_weights(manifest.frequent_weights)
-
-
-def _create_production_policy(settings: FusionSettings) -> FixedWeights:
-    policy = FixedWeights(settings)
-    if not settings.production_weights:
+def _create_production_policy(settings: FusionSettings | None) -> FixedWeights:
+    if not (settings and settings.production_weights):
         raise ModelNotFoundError(
             "No model is promoted and the production weights are unknown. Log `weights`, name "
             'fusion.production_weights on the next `safro label`, or load model="latest".'
         )
-    return policy
+    return FixedWeights(settings)

@@ -9,6 +9,7 @@ from safro.settings import SettingsSection
 
 MIN_OBJECTIVES = 2
 MAX_OBJECTIVES = 8
+_KEYS_BY_OBJECTIVE = ("ranges", "scales", "transforms")
 
 Transform = Literal["log1p", "log", "linear", "logit"]
 ActionSpace = Literal["grid", "relative", "logged"]
@@ -26,7 +27,8 @@ class FusionSettings(SettingsSection):
     production_weights: tuple[float, ...] = Field(
         default=(),
         description="The weights served without a model, of any sign and sum. "
-        "Empty means the vector that dominates the log.",
+        "Empty means the vector that dominates the log. Once named, only "
+        "`safro promote --weights` changes them.",
     )
     transforms: dict[str, Transform] = Field(
         default={},
@@ -69,6 +71,39 @@ class FusionSettings(SettingsSection):
     def get_transform(self, objective: str) -> Transform:
         """Return the transform of `objective`."""
         return self.transforms.get(objective, "log1p")
+
+    def get_formula(self) -> dict[str, tuple[float, Transform, float]]:
+        """Return the production weight, transform and scale by objective, zeros left out."""
+        return {
+            name: (weight, self.get_transform(name), self.scales.get(name, 1.0))
+            for name, weight in zip(self.objectives, self.production_weights, strict=False)
+            if weight
+        }
+
+    def describe_formula(self) -> str:
+        """Return the fused score under the production weights, as text."""
+        return " + ".join(
+            f"{weight:g} * {transform}({'' if scale == 1 else f'{scale:g} * '}{name})"
+            for name, (weight, transform, scale) in self.get_formula().items()
+        )
+
+    def dump_for_objectives(self, objectives: Sequence[str]) -> dict[str, Any]:
+        """Return the keys that were set, adapted to `objectives`.
+
+        A new objective has production weight 0. The production weights are left out if
+        `objectives` lacks one whose weight is not 0.
+        """
+        keys, formula = self.model_dump(mode="json", exclude_unset=True), self.get_formula()
+        if tuple(objectives) == self.objectives:
+            return keys
+        for key in keys.keys() & _KEYS_BY_OBJECTIVE:
+            keys[key] = {name: value for name, value in keys[key].items() if name in objectives}
+        weights = [formula[name][0] if name in formula else 0.0 for name in objectives]
+        return keys | {
+            "objectives": list(objectives),
+            "production_weights": weights if formula.keys() <= set(objectives) else [],
+            "logged_weights": [],
+        }
 
     def with_default_weights(self, weights: Sequence[float]) -> Self:
         """Return a copy with these production weights, unless it has some or the length differs."""
@@ -118,7 +153,7 @@ class FusionSettings(SettingsSection):
                 f"objectives must be {MIN_OBJECTIVES} to {MAX_OBJECTIVES} different names, "
                 f"not {list(self.objectives)}"
             )
-        for name in ("ranges", "scales", "transforms"):
+        for name in _KEYS_BY_OBJECTIVE:
             if unknown := sorted(set(getattr(self, name)) - set(self.objectives)):
                 raise ValueError(
                     f"{name} names {unknown}, but the objectives are {list(self.objectives)}"

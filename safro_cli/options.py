@@ -12,6 +12,16 @@ if TYPE_CHECKING:
 
 DAY = click.DateTime(["%Y-%m-%d"])
 _NIGHTLY_COMMANDS = ("run", "label", "check", "rollout", "train", "vacuum", "report")
+_TRIAL_COMMANDS = ("evaluate", "compare", "study", "experiment")
+_TRIAL_OPTIONS = ("dry_run", "no_promote", "like")
+
+
+def parse_weights(text: str) -> list[float]:
+    """Return the numbers of a `--weights` option."""
+    try:
+        return [float(number) for number in text.strip("[] ").split(",")]
+    except ValueError:
+        raise click.BadParameter(f"expected numbers separated by commas, not {text!r}") from None
 
 
 def add_settings_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -64,18 +74,22 @@ def add_lake_options(command: Callable[..., None]) -> Callable[..., None]:
     ) -> None:
         from etl.tables.lake import Lake
         from safro_pipeline.context import StepContext
-        from safro_pipeline.settings import read_overrides
+        from safro_pipeline.settings import apply_assignments, read_config
 
         opened, restate = Lake(lake), options.pop("restate", False)
-        with _record_command(opened, command.__name__, options):
-            command(StepContext(opened, read_overrides(config, assignments), restate), **options)
+        name = command.__name__
+        is_trial = name in _TRIAL_COMMANDS or any(map(options.get, _TRIAL_OPTIONS))
+        with nullcontext() if is_trial else _record_command(opened, name, options):
+            settings = read_config(config)
+            overrides = apply_assignments(settings, assignments)
+            command(StepContext(opened, overrides, restate, settings, is_trial), **options)
 
     return run_on_lake
 
 
 def _record_command(lake: Lake, name: str, options: dict[str, Any]) -> AbstractContextManager[None]:
-    """Export the metrics of a nightly command, unless it is a trial."""
-    if name not in _NIGHTLY_COMMANDS or any(map(options.get, ("dry_run", "no_promote", "like"))):
+    """Export the metrics of a nightly command."""
+    if name not in _NIGHTLY_COMMANDS:
         return nullcontext()
     from safro_pipeline.metrics_export import record_step
 

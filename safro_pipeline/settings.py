@@ -26,6 +26,7 @@ from safro.feedback_settings import FeedbackSettings
 from safro.fusion_settings import MAX_OBJECTIVES, MIN_OBJECTIVES, FusionSettings
 from safro.lake import storage
 from safro.lake.manifest import Manifest
+from safro.lake.promotion_state import PromotionState
 from safro.settings import SettingsSection
 from safro_pipeline.analysis.experiment.settings import ExperimentSettings
 from safro_pipeline.retention_settings import RetentionSettings
@@ -67,14 +68,20 @@ class Settings(SettingsSection):
 
 
 def resolve_settings(
-    manifest: Manifest | None, overrides: SettingsDict, restate: bool = False
+    manifest: Manifest | None,
+    overrides: SettingsDict,
+    restate: bool = False,
+    state: PromotionState | None = None,
 ) -> Settings:
     """Return the defaults, overlaid with the manifest's settings and then with `overrides`.
 
+    The production weights of `state` are the default ones, with their transforms and scales.
     Unless `restate`, raise SettingsError if `overrides` changes the label definition.
     """
     stored = manifest.settings if manifest else {}
     fusion = _resolve_fusion(manifest, overrides)
+    if state and state.production and fusion.get("objectives"):
+        fusion = merge_settings(_apply_production(fusion, state), overrides.get("fusion", {}))
     settings = validate_settings({**merge_settings(stored, overrides), "fusion": fusion})
     differences = list(describe_differences(stored, settings.get_label_definition()))
     if differences and not restate:
@@ -93,6 +100,7 @@ def attach_settings(manifest: Manifest, overrides: SettingsDict) -> Manifest:
         "input": {"attribution_window_s": settings.input.attribution_window_s},
         "fusion": _resolve_fusion(manifest, overrides),
     }
+    stored["fusion"].pop("production_weights", None)  # the deployment record has them
     if settings.user_features.table:
         stored["user_features"] = settings.user_features.model_dump(mode="json")
     return manifest.with_changes(settings=stored)
@@ -108,7 +116,7 @@ def _resolve_fusion(manifest: Manifest | None, overrides: SettingsDict) -> Setti
         None,
         fusion_overrides["objectives"],
     ):
-        return fusion_overrides
+        return dict(fusion_overrides)
     fusion = merge_settings(stored, fusion_overrides)
     logged = manifest.objectives if manifest else ()
     if not fusion.get("objectives") and MIN_OBJECTIVES <= len(logged) <= MAX_OBJECTIVES:
@@ -117,10 +125,32 @@ def _resolve_fusion(manifest: Manifest | None, overrides: SettingsDict) -> Setti
     return fusion
 
 
-def read_overrides(config: str | None, assignments: Sequence[str]) -> SettingsDict:
-    """Return only the settings that the user wrote, not yet validated."""
-    overrides = _read_file(config) if config else {}
-    inline_suite_files(overrides, os.path.dirname(config or ""))
+def _apply_production(fusion: SettingsDict, state: PromotionState) -> SettingsDict:
+    """Return the stored [fusion] keys with the deployed weights, transforms and scales."""
+    production, objectives = state.production, fusion["objectives"]
+    assert production
+    if not isinstance(objectives, list | tuple):
+        return fusion  # validation names the fault
+    if not state.is_production_final and set(objectives) == set(production.objectives):
+        # Inferred weights are positional, and `objectives` may correct their order.
+        return fusion | {"production_weights": production.production_weights}
+    deployed = production.dump_for_objectives(objectives)
+    applied = fusion | {"production_weights": deployed["production_weights"]}
+    for key in ("transforms", "scales"):
+        others = {k: v for k, v in fusion.get(key, {}).items() if k not in production.objectives}
+        applied[key] = others | deployed.get(key, {})
+    return applied
+
+
+def read_config(config: str | None) -> SettingsDict:
+    """Return the settings in the file `config`, not yet validated."""
+    settings = _read_file(config) if config else {}
+    inline_suite_files(settings, os.path.dirname(config or ""))
+    return settings
+
+
+def apply_assignments(overrides: SettingsDict, assignments: Sequence[str]) -> SettingsDict:
+    """Return `overrides` overlaid with each `--set` of `assignments`."""
     for assignment in assignments:
         overrides = merge_settings(overrides, _parse_assignment(assignment))
     inline_suite_files(overrides)

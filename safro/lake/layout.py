@@ -4,6 +4,7 @@ import re
 
 MANIFEST_FILE = "manifest.json"
 MANIFEST_BACKUP_FILE = "manifest.backup.json"
+STORED_SETTINGS_FILE = "stored_settings.json"
 FIRST_RUN_MARKER = "_first_run"  # exists from the first run's start until its manifest
 STAGING_DIRECTORY = "_safro_staging"  # a run's intermediate files
 DELTA_LOG = "_delta_log"
@@ -16,7 +17,7 @@ TABLE_NAMES = (
 # Written only once there is a manifest, except that a first run writes `quality` before it.
 OUTPUT_NAMES = (
     *("models", "quality", "comparison", "rollouts", "promotion.json", "report.html"),
-    *("study.json", "experiment.json"),
+    *("study.json", "experiment.json", STORED_SETTINGS_FILE),
 )
 
 TABLE_PROPERTIES = {

@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 
 from safro.errors import LakeNotFoundError
+from safro.fusion_settings import FusionSettings
 from safro.lake import layout, storage
 from safro.lake.example_records import ExampleDay, ExampleLayout, Readiness
 from safro.lake.records import read_record
@@ -140,6 +141,11 @@ class Manifest(_Record):
     def get_rescaling_day(self, objectives: Iterable[str]) -> date:
         """Return the last day that may have a previous scale of `objectives`, or `date.min`."""
         return max((self.rescalings.get(name, date.min) for name in objectives), default=date.min)
+
+    def complete_fusion(self, fusion: FusionSettings) -> FusionSettings:
+        """Return `fusion` with the log's production and logged weights, where it names none."""
+        fusion = fusion.with_default_weights(self.logged_weights or ())
+        return fusion.with_logged_weights(self.frequent_weights)
 
     def get_day_revision(self, table: str, day: date | None) -> int:
         """Return a number that grows whenever a run rewrites or adds rows of `day` in `table`.

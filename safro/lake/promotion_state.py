@@ -1,18 +1,22 @@
-"""promotion.json: what is served to whom, and every change of it.
+"""promotion.json: the deployment record. It holds what is served to whom, and every change of it.
 
 One atomic write replaces the whole state, so a reader never sees half of a change.
 """
 
 from datetime import UTC, date, datetime
-from typing import Literal
+from itertools import pairwise
+from typing import Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, field_serializer
 
-from safro.assignment import PRODUCTION, Allocation, ArmName
+from safro.assignment import Allocation, ArmName
+from safro.fusion_settings import FusionSettings
 
-PROMOTION_FORMAT = 2
+PROMOTION_FORMAT = 3
 
 EventType = Literal[
+    "production",  # the production weights were first inferred or named
+    "weights",  # by `safro promote --weights`
     "evaluation",  # promoted on the off-policy verdict
     "manual",  # promoted by `safro promote`
     "rollout",  # promoted on the canary's evidence
@@ -39,12 +43,14 @@ class PromotionEvent(BaseModel):
 
 
 class PromotionState(BaseModel):
-    """The promoted model, the allocation of users, and their history."""
+    """The promoted model, the production weights, the allocation of users, and their history."""
 
     format_version: int = PROMOTION_FORMAT
-    served: list[str] = []  # a stack: the promoted run is last, and a rollback pops it
+    # A stack of promoted run ids and production weights. The last of each kind is in force.
+    served: list[str | FusionSettings] = []
+    is_production_named: bool = False  # if not, the weights were inferred from the log
     held: bool = False  # after `safro rollback`, nothing is served automatically
-    production_weights: tuple[float, ...] = ()  # as they were before any model was served
+    production_weights: tuple[float, ...] = Field(default=(), exclude=True)  # formats 1 and 2
     changes: list[PromotionEvent] = []
     allocation: Allocation | None = None  # None: every user gets the promoted model
     awaiting_approval: str | None = None  # the run that `safro promote` takes by default
@@ -53,12 +59,28 @@ class PromotionState(BaseModel):
     canary_margin: float = 0.0
 
     @property
+    def promoted_run_ids(self) -> list[str]:
+        """The promoted run, last, after those that rollbacks would serve."""
+        return [entry for entry in self.served if isinstance(entry, str)]
+
+    @property
     def promoted(self) -> str | None:
-        return self.served[-1] if self.served else None
+        return next(reversed(self.promoted_run_ids), None)
 
     @property
     def previous(self) -> str | None:
-        return self.served[-2] if len(self.served) > 1 else None
+        return next(reversed(self.promoted_run_ids[:-1]), None)
+
+    @property
+    def production(self) -> FusionSettings | None:
+        """The fusion and the weights that serve without a model, or None if they are unknown."""
+        return next((e for e in reversed(self.served) if isinstance(e, FusionSettings)), None)
+
+    @property
+    def is_production_final(self) -> bool:
+        """Whether only `safro promote --weights` may change the production weights."""
+        has_served_model = any(change.run_id for change in self.changes)
+        return bool(self.production) and (self.is_production_named or has_served_model)
 
     @property
     def canary(self) -> str | None:
@@ -69,8 +91,16 @@ class PromotionState(BaseModel):
     @property
     def referenced_run_ids(self) -> set[str]:
         """The runs that are served, or that a rollback or an approval would serve."""
-        run_ids = (*self.served, self.canary, self.awaiting_approval)
-        return {run_id for run_id in run_ids if run_id and run_id != PRODUCTION}
+        return set(filter(None, (*self.promoted_run_ids, self.canary, self.awaiting_approval)))
+
+    def find_withdrawn_models(self, cutoff: datetime) -> set[str | None]:
+        """Return the models of each allocation that was replaced after `cutoff`."""
+        return {
+            model
+            for change, following in pairwise(self.changes)
+            if following.at > cutoff
+            for model in (change.allocation.models if change.allocation else [change.run_id])
+        }
 
     def list_arm_changes(self, name: ArmName) -> list[PromotionEvent]:
         """Return the changes since the users of arm `name` were drawn, oldest first.
@@ -87,3 +117,8 @@ class PromotionState(BaseModel):
             and (arm := change.allocation.find_arm(name))
             and arm.salt == current.salt
         ]
+
+    @field_serializer("served")
+    def _dump_served(self, served: list[str | FusionSettings]) -> list[Any]:
+        """Leave out unset keys, since the default of `action_space` depends on the weights."""
+        return [e if isinstance(e, str) else e.model_dump(exclude_unset=True) for e in served]

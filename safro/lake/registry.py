@@ -5,10 +5,11 @@ import re
 from datetime import UTC, datetime
 from typing import ClassVar, cast
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, ValidationError
 
 from safro.assignment import PRODUCTION
 from safro.errors import InputError, ModelNotFoundError
+from safro.fusion_settings import FusionSettings
 from safro.lake import storage
 from safro.lake.manifest import Manifest
 from safro.lake.promotion_state import PROMOTION_FORMAT, PromotionState
@@ -75,16 +76,36 @@ class Registry[Record: RunHeader = RunHeader]:
         return run
 
     def read_promotion_state(self) -> PromotionState:
+        """Return the deployment record. Production weights that it lacks come from the manifest."""
+        state = self.read_stored_state()
+        if not state.production and (manifest := Manifest.find(self.lake)):
+            self._add_initial_production(state, manifest)
+        return state
+
+    def read_stored_state(self) -> PromotionState:
+        """Return promotion.json as it is. Before format 3 it has no production weights."""
         return read_record(PromotionState, self._state_path, PROMOTION_FORMAT) or PromotionState()
 
     def save_promotion_state(self, state: PromotionState) -> None:
         record = state.model_dump(mode="json") | {"format_version": PROMOTION_FORMAT}
         storage.write_json(self._state_path, record)
 
-    def get_production_weights(self, manifest: Manifest) -> tuple[float, ...]:
-        """Return the production weights when the settings name none, or () if unknown."""
+    def _add_initial_production(self, state: PromotionState, manifest: Manifest) -> None:
+        stored = {"objectives": list(manifest.objectives), **manifest.settings.get("fusion", {})}
+        if state.promoted:
+            run = storage.read_json(self.get_run_path(state.promoted, RUN_FILE))
+            trained = run.get("settings", {}).get("fusion", stored)
+            if trained["objectives"] != stored["objectives"]:  # callers pass the model's scores
+                stored = trained
+        try:
+            fusion = FusionSettings.model_validate(stored)
+        except ValidationError:  # the log has too few or too many scores
+            return
         # Once a model is served, the most logged vector may be one of its actions.
-        return self.read_promotion_state().production_weights or manifest.logged_weights or ()
+        fusion = manifest.complete_fusion(fusion.with_default_weights(state.production_weights))
+        if fusion.objectives and fusion.production_weights:
+            state.served.insert(0, fusion)
+            state.is_production_named = bool(stored.get("production_weights"))
 
     @property
     def _state_path(self) -> str:

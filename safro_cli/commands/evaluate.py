@@ -4,17 +4,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from safro_cli.options import add_lake_options
+from safro_cli.options import add_lake_options, parse_weights
 
 if TYPE_CHECKING:
     from safro_pipeline.context import StepContext
-
-
-def _parse_weights(_context: click.Context, _option: click.Parameter, text: str) -> list[float]:
-    try:
-        return [float(number) for number in text.strip("[] ").split(",")]
-    except ValueError:
-        raise click.BadParameter(f"expected numbers separated by commas, not {text!r}") from None
 
 
 @click.command()
@@ -23,7 +16,7 @@ def _parse_weights(_context: click.Context, _option: click.Parameter, text: str)
     "--weights",
     required=True,
     metavar="W1,W2,...",
-    callback=_parse_weights,
+    type=parse_weights,
     help="One weight for each of fusion.objectives, in that order.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")

@@ -48,11 +48,17 @@ def simulate(
     from safro_cli.simulator.shop import Shop
     from safro_cli.simulator.world import World
     from safro_pipeline.progress import log_step
-    from safro_pipeline.settings import merge_settings, read_overrides, validate_settings
+    from safro_pipeline.settings import (
+        apply_assignments,
+        merge_settings,
+        read_config,
+        validate_settings,
+    )
 
     simulated = Shop(world, wands) if shop or wands else World(world)
     defaults = {"fusion": simulated.fusion.model_dump(exclude_unset=True)}
-    fusion = validate_settings(merge_settings(defaults, read_overrides(config, assignments))).fusion
+    overrides = apply_assignments(read_config(config), assignments)
+    fusion = validate_settings(merge_settings(defaults, overrides)).fusion
     ranker = Ranker.load(serve, seed=seed) if serve else Ranker.from_weights(fusion, seed=seed)
     if ranker.objectives != simulated.fusion.objectives:
         raise SettingsError(

@@ -63,6 +63,8 @@ def _describe_outcome(lake: Lake, run: Run) -> str:
         return "promoted"
     if run.run_id == state.canary:
         return f"canary: {run.run_id}"
+    if run.run_id == state.awaiting_approval:
+        return f"not promoted: {run.verdict}, awaiting approval"
     failed = run.evaluation and list_guardrails(run.evaluation, "broken", "exceeded")
     if failed and run.verdict == "better":
         return f"not promoted: better, but past the guardrail on {', '.join(failed)}"

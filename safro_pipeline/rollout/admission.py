@@ -7,7 +7,7 @@ from safro_pipeline.rollout.traffic import select_arm_days
 from safro_pipeline.rollout.transitions import StateEditor
 from safro_pipeline.run_record import Run
 
-NO_PRODUCTION_ARM = "the production weights are unknown, or fuse other objectives than this run"
+NO_PRODUCTION_ARM = "the production weights are unknown"
 _MIN_DATA_GROWTH = 2
 
 
@@ -36,7 +36,7 @@ def admit_challenger(
     state = editor.state
     # An automatic rollback shows that off-policy evidence is not enough for this log.
     promotes = is_proved and not _follows_automatic_rollback(state)
-    if not (promotes or state.promoted or editor.can_serve_with_production(run_id)):
+    if not (promotes or state.promoted or state.production):
         return f"it cannot be the canary, because {NO_PRODUCTION_ARM}"
     if state.canary:
         has_log_day = editor.through >= get_first_day(state, "canary")

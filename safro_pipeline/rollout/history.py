@@ -6,6 +6,8 @@ from safro.assignment import PRODUCTION, Allocation, ArmName
 from safro.lake.promotion_state import EventType, PromotionEvent, PromotionState
 
 EVENT_TITLES: dict[EventType, str] = {
+    "production": "recorded the production weights",
+    "weights": "deployed the production weights",
     "evaluation": "promoted",
     "manual": "promoted by hand",
     "rollout": "promoted",
@@ -32,7 +34,8 @@ def list_allocation_changes(state: PromotionState) -> list[PromotionEvent]:
     changes: list[PromotionEvent] = []
     for event in state.changes:
         is_repeat = changes and event.allocation and event.allocation == changes[-1].allocation
-        if event.how != "lift" and not is_repeat:
+        is_initial = event.how == "production" and not event.allocation
+        if event.how != "lift" and not is_repeat and not is_initial:
             changes.append(event)
     return changes
 
@@ -59,7 +62,9 @@ def get_model_shares(allocation: Allocation | None, promoted: str | None) -> dic
 
 def describe_event(event: PromotionEvent) -> str:
     """Return one line that says what `event` did and why."""
-    action = f"{EVENT_TITLES[event.how]} {event.run_id or PRODUCTION}"
+    action = EVENT_TITLES[event.how]
+    if event.how not in ("production", "weights"):
+        action += f" {event.run_id or PRODUCTION}"
     if event.allocation and event.how in ("canary", "ramp"):
         action += f" on {event.allocation.compute_shares()['canary']:.0%} of users"
     return f"{action}: {event.reason}" if event.reason else action

@@ -46,8 +46,6 @@ def _maintain_holdback(editor: StateEditor) -> None:
         editor.renew_holdback("the promoted model had no holdback")
     elif not (promoted and editor.find_arm("holdback")):
         return
-    elif not editor.can_serve_with_production(promoted):
-        editor.renew_holdback("the production weights can no longer be served beside it")
     elif (day_count := _count_days(editor, "holdback")) >= editor.settings.holdback_days:
         editor.renew_holdback(f"no harm was shown in {day_count} days")
 

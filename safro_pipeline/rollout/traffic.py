@@ -42,9 +42,9 @@ def select_arm_days(
 def compute_current_share(state: PromotionState, manifest: Manifest) -> float | None:
     """Return the share of the newest day's requests that name the current allocation.
 
-    Return None if there is no allocation, or if that day is not entirely after its start.
+    Return None if the allocation has no arms, or if that day is not entirely after its start.
     """
-    if not (state.allocation and manifest.through in manifest.days):
+    if not (state.allocation and state.allocation.arms and manifest.through in manifest.days):
         return None
     change = next(change for change in state.changes if change.allocation == state.allocation)
     if change.through is None or (manifest.through - change.through).days < 2:

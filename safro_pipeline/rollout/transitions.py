@@ -1,11 +1,11 @@
 """The transitions of a PromotionState. Each sets the allocation and records one event."""
 
 import hashlib
-from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date
 
 from safro.assignment import PRODUCTION, Allocation, Arm, ArmName
+from safro.fusion_settings import FusionSettings
 from safro.lake.promotion_state import EventType, PromotionEvent, PromotionState
 from safro_pipeline.rollout.settings import RolloutSettings
 
@@ -19,8 +19,31 @@ class StateEditor:
     state: PromotionState
     through: date
     settings: RolloutSettings
-    # Whether a Ranker can serve the production weights beside the given run.
-    can_serve_with_production: Callable[[str], bool] = lambda _run_id: True
+
+    def set_initial_production(self, fusion: FusionSettings, is_named: bool) -> None:
+        """Record the first production weights, or correct those that were only inferred."""
+        state, inferred = self.state, self.state.production
+        state.is_production_named = is_named
+        if fusion != inferred:
+            state.served = [fusion, *state.promoted_run_ids]
+            reason = f"{fusion.describe_formula()}, {'as named' if is_named else 'from the log'}"
+            if inferred or state.promoted:
+                holdback, canary = self._draw_holdback(), self.find_arm("canary")
+                self._record_change("production", state.promoted, reason, holdback, canary)
+            else:
+                self.record_event("production", reason)
+
+    def deploy_production(self, fusion: FusionSettings) -> None:
+        """Replace the production weights. Any canary ends, and the holdback is drawn again."""
+        self.state.is_production_named = True
+        if fusion == self.state.production:
+            return
+        if self.state.canary:
+            self.end_canary("retire", "the production weights change")
+        self.state.served.append(fusion)
+        self.state.awaiting_approval = None
+        reason = fusion.describe_formula()
+        self._record_change("weights", self.state.promoted, reason, self._draw_holdback(), None)
 
     def promote_model(self, run_id: str, how: EventType, reason: str) -> None:
         """Serve `run_id` to all but a new holdback. Any canary ends."""
@@ -33,11 +56,16 @@ class StateEditor:
 
     def roll_back_model(self, how: EventType, reason: str) -> None:
         """Serve the previous model, or the production weights. Any canary ends."""
-        if self.state.canary:
-            self.end_canary("abort", f"its baseline {self.state.promoted} is rolled back")
-        self.state.served.pop()
-        self.state.awaiting_approval = None
-        self._record_change(how, self.state.promoted, reason, self._draw_holdback(), None)
+        served = self.state.served
+        self._withdraw_entry(
+            max(i for i, e in enumerate(served) if isinstance(e, str)), how, reason
+        )
+
+    def roll_back_weights(self) -> None:
+        """Undo the `deploy_production` that is the top of the stack. Any canary ends."""
+        assert self.state.production
+        reason = f"`safro rollback` withdrew the weights {self.state.production.describe_formula()}"
+        self._withdraw_entry(-1, "rollback", reason)
 
     def renew_holdback(self, reason: str) -> None:
         """Draw the holdback's users again, which restarts its test."""
@@ -85,9 +113,14 @@ class StateEditor:
 
     def get_holdback_share(self) -> float:
         """Return the share of a holdback that is drawn now, which is 0 if none can be served."""
-        promoted = self.state.promoted
-        is_possible = promoted and self.can_serve_with_production(promoted)
-        return self.settings.holdback_share if is_possible else 0
+        return self.settings.holdback_share if self.state.promoted and self.state.production else 0
+
+    def _withdraw_entry(self, index: int, how: EventType, reason: str) -> None:
+        if self.state.canary:
+            self.end_canary("abort", "its baseline is rolled back")
+        del self.state.served[index]
+        self.state.awaiting_approval = None
+        self._record_change(how, self.state.promoted, reason, self._draw_holdback(), None)
 
     def _draw_holdback(self) -> Arm | None:
         if not (share := self.get_holdback_share()):
@@ -114,15 +147,13 @@ class StateEditor:
         holdback: Arm | None,
         canary: Arm | None,
     ) -> None:
-        self.state.allocation = None
         if not canary:
             self.state.canary_margin = 0.0
-        if self.state.promoted or canary:
-            self.state.allocation = Allocation(
-                allocation_id=self._create_identifier("allocation", run_id),
-                default_model=self.state.promoted or PRODUCTION,
-                arms=tuple(arm for arm in (holdback, canary) if arm),
-            )
+        self.state.allocation = Allocation(
+            allocation_id=self._create_identifier("allocation", run_id),
+            default_model=self.state.promoted or PRODUCTION,
+            arms=tuple(arm for arm in (holdback, canary) if arm),
+        )
         self._append_event(how, run_id, reason)
 
     def _append_event(self, how: EventType, run_id: str | None, reason: str) -> None:

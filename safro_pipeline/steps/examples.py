@@ -37,7 +37,7 @@ def publish_examples(context: StepContext) -> None:
     migrate_lake(context)
     published, settings = context.manifest, context.settings
     _require_scores(published, settings)
-    manifest = attach_settings(published, context.overrides)
+    manifest = published if context.is_trial else attach_settings(published, context.overrides)
     sources = ExampleSources(
         manifest,
         settings.examples,
@@ -56,7 +56,7 @@ def publish_examples(context: StepContext) -> None:
     if manifest.examples_source != sources.digest_all():
         manifest = _update_tables(context, sources, feature_table)
     if manifest.settings.get("fusion") != published.settings.get("fusion"):
-        manifest = attach_readiness(context.lake, manifest)
+        manifest = attach_readiness(context, manifest)
     if manifest != published:
         context.publish(manifest)
 

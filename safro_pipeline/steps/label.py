@@ -22,10 +22,12 @@ from etl.tables.staging import Rewrite, rewrite_files, select_files
 from safro.errors import InputError, InsufficientDataError, LogFormatError
 from safro.lake.delta_files import DataFile
 from safro.lake.manifest import Accounting, Manifest
+from safro.lake.promotion_state import PromotionState
 from safro_pipeline.context import StepContext
 from safro_pipeline.progress import log_step
 from safro_pipeline.settings import Settings, attach_settings
 from safro_pipeline.steps.migrate import migrate_lake
+from safro_pipeline.steps.production import record_initial_weights, require_deployed_formula
 from safro_pipeline.steps.readiness import attach_readiness, describe_readiness
 from safro_pipeline.steps.relabelling import prepare_update
 
@@ -57,6 +59,7 @@ def label_logs(
     options = _LabelOptions(paths, through, replace_days, context.restate)
     inputs = [*logs, *feedback, *activity]
     context.lake.check_inputs(inputs)
+    require_deployed_formula(context)
     # Planned before locking, so that a bad input fails at once and creates no lake.
     planned_for, plan = context.published, _plan_run(context, options)
     with context.lock_lake(create=bool(logs)):
@@ -70,9 +73,10 @@ def label_logs(
             manifest = context.commit_update("label", update)
         manifest = attach_settings(manifest, context.overrides)
         if manifest != context.published or context.restate:
-            context.publish(attach_readiness(context.lake, manifest))
+            context.publish(attach_readiness(context, manifest))
+        record_initial_weights(context)
     context.restate = False
-    for line in _describe_run(context.manifest, options):
+    for line in _describe_run(context, options):
         logger.info(line)
 
 
@@ -202,7 +206,8 @@ def _get_today(settings: Settings) -> date:
     return datetime.now(ZoneInfo(settings.timezone)).date()
 
 
-def _describe_run(manifest: Manifest, options: _LabelOptions) -> Iterator[str]:
+def _describe_run(context: StepContext, options: _LabelOptions) -> Iterator[str]:
+    manifest = context.manifest
     for name, rows in manifest.ingest.items() if options.paths else ():
         reasons = f" ({_format_counts(rows.rejected)})" if rows.rejected else ""
         yield (
@@ -215,7 +220,7 @@ def _describe_run(manifest: Manifest, options: _LabelOptions) -> Iterator[str]:
             )
         if name == "feedback" and rows.read and manifest.feedback_match_rate is not None:
             yield f"Feedback match rate: {manifest.feedback_match_rate:.1%}."
-    yield from _describe_weights(manifest)
+    yield from _describe_weights(manifest, context.promotion_state)
     yield from describe_readiness(manifest.readiness)
 
     through = manifest.through
@@ -233,12 +238,23 @@ def _describe_run(manifest: Manifest, options: _LabelOptions) -> Iterator[str]:
         )
 
 
-def _describe_weights(manifest: Manifest) -> Iterator[str]:
-    if manifest.settings["fusion"].get("production_weights") or not manifest.weight_counts:
+def _describe_weights(manifest: Manifest, state: PromotionState) -> Iterator[str]:
+    if state.is_production_final or not manifest.weight_counts:
         return
     share = manifest.weight_counts[0][1] / manifest.weighted_event_count
-    if manifest.logged_weights:
-        yield f"Inferred production weights: {list(manifest.logged_weights)} ({share:.0%} of rows)."
+    inferred, logged = (
+        state.production and state.production.production_weights,
+        manifest.logged_weights,
+    )
+    if inferred and logged and inferred != logged:
+        yield (
+            f"The production weights were inferred as {list(inferred)}, but {list(logged)} now has "
+            f"{share:.0%} of rows. `safro promote --weights` changes them."
+        )
+    elif inferred:
+        yield f"Inferred production weights: {list(inferred)}" + (
+            f" ({share:.0%} of rows)." if logged else "."
+        )
     else:
         yield (
             f"No logged weight vector dominates (the most frequent has {share:.0%} of rows). "

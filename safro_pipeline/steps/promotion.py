@@ -3,15 +3,14 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache, partial
 
-from etl.tables.lake import Lake
 from etl.tables.lock import acquire_lock
 from safro.assignment import PRODUCTION
 from safro.bundle import Bundle
 from safro.errors import InputError, LakeStateError
 from safro.lake.manifest import Manifest
 from safro.lake.promotion_state import PromotionState
+from safro_pipeline.alerts import announce_changes
 from safro_pipeline.context import StepContext
 from safro_pipeline.rollout.admission import (
     NO_PRODUCTION_ARM,
@@ -40,7 +39,7 @@ def submit_challenger(context: StepContext, run: Run) -> None:
             if blocker:
                 logger.info(f"Run {run.run_id} is not promoted: {blocker}.")
                 return
-            _prepare_serving(lake, run, state)
+            Bundle.read(lake.registry.get_bundle_path(run.run_id))  # raises if it is damaged
     role = "promoted" if state.promoted == run.run_id else "the canary"
     logger.info(f"Run {run.run_id} is {role}.")
 
@@ -56,7 +55,7 @@ def promote_manually(context: StepContext, run_id: str | None, canary: bool) -> 
             raise LakeStateError("No run awaits approval. Name one: `safro promote RUN`.")
         run = RunRegistry(lake.location).get_trained_run(run_id)
         if canary:
-            _require_possible_canary(lake, run, editor)
+            _require_possible_canary(run, state)
         holdback = editor.find_arm("holdback")
         is_holdback_current = editor.get_holdback_share() == (holdback.threshold if holdback else 0)
         if canary and run.run_id != state.canary:
@@ -66,15 +65,23 @@ def promote_manually(context: StepContext, run_id: str | None, canary: bool) -> 
         elif not canary:
             editor.promote_model(run.run_id, "manual", f"its verdict is {run.verdict or 'unknown'}")
         state.held = False
-        _prepare_serving(lake, run, state)
+        Bundle.read(lake.registry.get_bundle_path(run.run_id))  # raises if it is damaged
     return run
 
 
 def roll_back(context: StepContext, canary_only: bool = False) -> PromotionState:
-    """Withdraw the canary and, unless `canary_only`, the promoted model, and set the hold."""
+    """Withdraw the canary and, unless `canary_only`, the last model or weights. Set the hold."""
     with edit_promotion_state(context) as editor:
         state = editor.state
-        if state.promoted and not canary_only:
+        has_new_weights = len(state.served) - len(state.promoted_run_ids) > 1
+        is_canary_newest = state.canary and not state.promoted
+        if (
+            has_new_weights
+            and state.served[-1] == state.production
+            and not (canary_only or is_canary_newest)
+        ):
+            editor.roll_back_weights()
+        elif state.promoted and not canary_only:
             editor.roll_back_model("rollback", f"`safro rollback` withdrew {state.promoted}")
         elif state.canary:
             editor.end_canary("abort", "by `safro rollback`")
@@ -106,45 +113,23 @@ def edit_promotion_state(context: StepContext) -> Iterator[StateEditor]:
         manifest, original = context.manifest, lake.registry.read_promotion_state()
         assert manifest.through is not None
         settings = context.settings.rollout
-        can_serve = cache(partial(_can_serve_with_production, lake, manifest))
-        editor = StateEditor(original.model_copy(deep=True), manifest.through, settings, can_serve)
+        editor = StateEditor(original.model_copy(deep=True), manifest.through, settings)
         yield editor
         if editor.state != original:
             lock.confirm_ownership()
             lake.registry.save_promotion_state(editor.state)
-        promoted = editor.state.promoted
-        if promoted and promoted != original.promoted and not can_serve(promoted):
-            logger.warning(f"Warning: {promoted} gets no holdback, because {NO_PRODUCTION_ARM}.")
+    context.reload_manifest()
+    context.store_settings()
+    state = editor.state
+    announce_changes(lake.location, original, state)
+    if state.promoted not in (None, original.promoted) and not state.production:
+        logger.warning(f"Warning: {state.promoted} gets no holdback, because {NO_PRODUCTION_ARM}.")
 
 
-def _can_serve_with_production(lake: Lake, manifest: Manifest, run_id: str) -> bool:
-    fusion = RunRegistry(lake.location).get_trained_run(run_id).settings.fusion
-    lake_objectives = resolve_settings(manifest, {}).fusion.objectives
-    return bool(fusion.production_weights) and fusion.objectives == lake_objectives
-
-
-def _prepare_serving(lake: Lake, run: Run, state: PromotionState) -> None:
-    """Raise if the bundle does not load. The first served run fixes the production weights."""
-    Bundle.read(lake.registry.get_bundle_path(run.run_id))
-    if set(state.served) <= {run.run_id} or not state.production_weights:
-        state.production_weights = tuple(run.settings.fusion.production_weights)
-
-
-def _require_possible_canary(lake: Lake, run: Run, editor: StateEditor) -> None:
-    """A caller passes one `scores` array, whichever model the user is assigned to."""
-    prefix = f"Run {run.run_id} cannot be the canary, because"
-    if not (promoted := editor.state.promoted):
-        if not editor.can_serve_with_production(run.run_id):
-            raise LakeStateError(f"{prefix} {NO_PRODUCTION_ARM}.")
-        return
-    if promoted == run.run_id:
-        raise LakeStateError(f"{prefix} it is promoted.")
-    expected = RunRegistry(lake.location).get_trained_run(promoted).settings.fusion.objectives
-    if (actual := run.settings.fusion.objectives) != expected:
-        raise LakeStateError(
-            f"{prefix} fusion.objectives is {list(actual)} for it and {list(expected)} for the "
-            f"promoted model {promoted}."
-        )
+def _require_possible_canary(run: Run, state: PromotionState) -> None:
+    if run.run_id == state.promoted or not (state.promoted or state.production):
+        reason = "it is promoted" if state.promoted else NO_PRODUCTION_ARM
+        raise LakeStateError(f"Run {run.run_id} cannot be the canary, because {reason}.")
 
 
 def _find_promotion_blocker(manifest: Manifest, run: Run, state: PromotionState) -> str | None:
@@ -161,6 +146,12 @@ def _find_promotion_blocker(manifest: Manifest, run: Run, state: PromotionState)
         return "it was served before and withdrawn"
     if (promoted := state.promoted or PRODUCTION) != evaluation.incumbent:
         return f"it was compared with {evaluation.incumbent}, and {promoted} is served now"
+    if (
+        state.production
+        and run.settings.fusion.production_weights
+        and (run.settings.fusion.get_formula() != state.production.get_formula())
+    ):
+        return "it was evaluated against other production weights than those deployed"
     label_definition = resolve_settings(manifest, {}).get_label_definition()
     if any(describe_differences(run.manifest.settings, label_definition)):
         return "the labels have been redefined since it was evaluated"

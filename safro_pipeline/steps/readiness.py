@@ -6,12 +6,11 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from etl.tables.lake import Lake
 from safro.fusion_settings import MAX_OBJECTIVES, MIN_OBJECTIVES, FusionSettings
 from safro.lake.example_records import Exclusion, ExclusionCause, FormulaSuggestion, Readiness
 from safro.lake.manifest import Manifest
 from safro_pipeline.context import StepContext
-from safro_pipeline.settings import SettingsDict, resolve_settings
+from safro_pipeline.settings import resolve_settings
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -30,9 +29,9 @@ _CAUSE_DESCRIPTIONS: dict[ExclusionCause, str] = {
 }
 
 
-def attach_readiness(lake: Lake, manifest: Manifest) -> Manifest:
+def attach_readiness(context: StepContext, manifest: Manifest) -> Manifest:
     """Return `manifest` with the readiness of its newest events, which must be committed."""
-    fusion = _resolve_fusion(lake, manifest, {})
+    fusion = _resolve_fusion(context, manifest)
     if not (manifest.objectives and fusion.objectives):
         return manifest.with_changes(readiness=None)
 
@@ -41,7 +40,7 @@ def attach_readiness(lake: Lake, manifest: Manifest) -> Manifest:
     from etl.tables.data_files import iter_data_file
     from etl.tables.snapshot import LakeSnapshot
 
-    files = LakeSnapshot(lake.location, manifest.tables).list_files(EVENTS)
+    files = LakeSnapshot(context.lake.location, manifest.tables).list_files(EVENTS)
     files.sort(key=lambda file: (file.partition["day"], file.rows, file.size), reverse=True)
     events, is_sample = sample_events(rows for f in files for rows in iter_data_file(EVENTS, f))
     orders = manifest.get_weight_orders(fusion.objectives)
@@ -62,9 +61,7 @@ def preview_readiness(
 
     manifest = context.published or Manifest()
     names = tuple(dict.fromkeys([*manifest.objectives, *objectives]))
-    fusion = _resolve_fusion(
-        context.lake, manifest.with_changes(objectives=names), context.overrides
-    )
+    fusion = _resolve_fusion(context, manifest.with_changes(objectives=names))
     if not (objectives and fusion.objectives):
         return [
             f"Readiness: the log can be labelled but not trained on. Training needs an item_id, a "
@@ -193,6 +190,6 @@ def _format_toml_key(name: str) -> str:
     return name if re.fullmatch(r"[\w-]+", name, re.ASCII) else json.dumps(name, ensure_ascii=False)
 
 
-def _resolve_fusion(lake: Lake, manifest: Manifest, overrides: SettingsDict) -> FusionSettings:
-    fusion = resolve_settings(manifest, overrides, restate=True).fusion
-    return fusion.with_default_weights(lake.registry.get_production_weights(manifest))
+def _resolve_fusion(context: StepContext, manifest: Manifest) -> FusionSettings:
+    settings = resolve_settings(manifest, context.overrides, True, context.promotion_state)
+    return manifest.complete_fusion(settings.fusion)

@@ -11,9 +11,8 @@ from safro.fusion import Fusion
 from safro.lake import storage
 from safro_pipeline.context import StepContext
 from safro_pipeline.run_record import Run, RunRegistry
-from safro_pipeline.settings import (
-    describe_differences,
-)
+from safro_pipeline.settings import describe_differences
+from safro_pipeline.steps.production import record_initial_weights, require_deployed_formula
 from training.settings import RunSettings
 
 if TYPE_CHECKING:
@@ -41,16 +40,18 @@ def start_run(
     registry = RunRegistry(context.lake.location)
     if run_id and registry.find_run(run_id):
         return load_run(context, run_id, seed)
-    fusion = context.settings.fusion
-    if fusion.objectives:
+    require_deployed_formula(context)
+    if context.settings.fusion.objectives:
         # Invalid settings are refused here, before Spark starts.
         weights = get_run_settings(context).fusion.production_weights
-        if weights and not fusion.production_weights:
+        is_named = "production_weights" in context.overrides.get("fusion", {})
+        if weights and not (is_named or context.promotion_state.is_production_final):
             logger.info(
                 f"Production weights, inferred from the log: {list(weights)}. If they are wrong, "
                 "set fusion.production_weights."
             )
     publish_examples(context)
+    record_initial_weights(context)
     training_context = create_training_context(context, seed or 0)
     run = Run(
         run_id=run_id or create_run_id(),
@@ -141,9 +142,8 @@ def get_run_settings(context: StepContext) -> RunSettings:
     Raise SettingsError if the fusion has no actions, or if the production weights are not set
     and the log has several candidates for them.
     """
-    lake, manifest, settings = context.lake, context.manifest, context.settings
-    fusion = settings.fusion.with_default_weights(lake.registry.get_production_weights(manifest))
-    fusion = fusion.with_logged_weights(manifest.frequent_weights)
+    manifest, settings = context.manifest, context.settings
+    fusion = manifest.complete_fusion(settings.fusion)
     logged = [list(w) for w, _ in manifest.weight_counts if len(w) == len(fusion.objectives)]
     if logged and not fusion.production_weights:
         raise SettingsError(

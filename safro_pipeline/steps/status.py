@@ -1,13 +1,15 @@
 """What a lake holds and serves, from its small files alone."""
 
 from datetime import date, datetime
+from typing import Any
 
 from pydantic import BaseModel
 
 from expectations.results import read_validation
 from safro_pipeline.context import StepContext
 from safro_pipeline.rollout.history import describe_event, get_model_shares, list_allocation_changes
-from safro_pipeline.run_record import RunRegistry
+from safro_pipeline.run_record import Run, RunRegistry
+from safro_pipeline.stored_settings import read_stored_settings, select_settings_in_force
 
 
 class CheckStatus(BaseModel):
@@ -44,17 +46,23 @@ class LakeStatus(BaseModel):
     rollback_holds: bool
     newest_evaluated: str | None
     verdict: str | None
+    production_weights: dict[str, float]  # by objective; empty if they are unknown
+    settings: dict[str, Any]  # those in force that a lake stores, by dotted key
+    last_loosening: str | None
+    next_step: str
 
 
 def read_status(context: StepContext) -> LakeStatus:
     """Return the status of the published lake."""
     lake, manifest, settings = context.lake, context.manifest, context.settings
     registry = RunRegistry(lake.location)
-    state, newest = registry.read_promotion_state(), registry.find_newest_evaluated_run()
+    state, newest = context.promotion_state, registry.find_newest_evaluated_run()
     changes, check = list_allocation_changes(state), read_validation(lake.location, "check")
     days = manifest.days.values()
     labelled_count = sum(day.labelled for day in days)
     satisfaction_sum = sum(day.satisfaction_sum for day in days)
+    production, stored = state.production, read_stored_settings(lake)
+    loosenings = [f"{c.at:%Y-%m-%d %H:%M} UTC: {c}" for c in stored.changes if c.is_looser]
     return LakeStatus(
         lake=lake.location,
         format_version=manifest.format_version,
@@ -80,4 +88,37 @@ def read_status(context: StepContext) -> LakeStatus:
         rollback_holds=state.held,
         newest_evaluated=newest.run_id if newest else None,
         verdict=newest.verdict if newest else None,
+        production_weights=dict(
+            zip(production.objectives, production.production_weights, strict=True)
+        )
+        if production
+        else {},
+        settings=select_settings_in_force(settings),
+        last_loosening=loosenings[-1] if loosenings else None,
+        next_step=_choose_next_step(context, newest, bool(check and not check.success)),
     )
+
+
+def _choose_next_step(context: StepContext, newest: Run | None, is_check_failing: bool) -> str:
+    """Return the most urgent action that needs a person, or else what the next night will do."""
+    manifest, state = context.manifest, context.promotion_state
+    if manifest.forget_pending:
+        return "Run `safro forget` again: old files still hold the forgotten users."
+    if is_check_failing:
+        return "Fix the cause that `safro check` names. Nothing is trained until it passes."
+    if run_id := state.awaiting_approval:
+        evaluation = newest.evaluation if newest and newest.run_id == run_id else None
+        is_proved = run_id == state.canary or bool(evaluation and evaluation.promotable)
+        command = "safro promote" if is_proved else "safro promote --canary"
+        return f"Review run {run_id} in `safro report`, and approve it with `{command}`."
+    if state.held:
+        return "A rollback holds promotion. When its cause is fixed, run `safro rollback --lift`."
+    if not manifest.objectives:
+        return "Read `safro report`. To train, log each candidate's position and scores."
+    if not state.production:
+        return "Name the production weights: `safro promote --weights W1,W2,...`."
+    if state.canary:
+        return f"Nothing. Each `safro run` ramps, promotes or withdraws the canary {state.canary}."
+    if not newest:
+        return "Train the first model: `safro train`."
+    return "Nothing. Each `safro run` trains a challenger, and submits it if it is promising."

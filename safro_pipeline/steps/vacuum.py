@@ -15,6 +15,7 @@ from safro.lake.delta_files import read_commit_times
 from safro.lake.registry import RUN_FILE
 from safro_pipeline.context import StepContext
 from safro_pipeline.progress import log_step
+from safro_pipeline.retention_settings import RetentionSettings
 from safro_pipeline.run_record import RunRegistry
 
 logger = logging.getLogger(__name__)
@@ -50,7 +51,7 @@ def _expire_files(context: StepContext) -> None:
     lake, manifest, retention = context.lake, context.manifest, context.settings.retention
     cutoff = datetime.now(UTC) - timedelta(days=retention.version_days)
     with log_step("Deleting old versions"):
-        deleted_run_count = _delete_old_runs(lake, retention.run_count)
+        deleted_run_count = _delete_old_runs(lake, retention)
         _delete_old_quality_results(lake, retention.quality_result_count)
         first_versions, kept_versions = {}, defaultdict[str, set[int]](set)
         for name, published in manifest.tables.items():
@@ -94,13 +95,17 @@ def _publish_expired_examples(context: StepContext, kept: set[int]) -> None:
         context.publish(manifest.with_changes(expired=expired))
 
 
-def _delete_old_runs(lake: Lake, run_count: int) -> int:
-    """Delete all but the newest `run_count` runs and the referenced ones. Return how many."""
-    if not (old_runs := lake.registry.list_runs()[:-run_count]):
+def _delete_old_runs(lake: Lake, retention: RetentionSettings) -> int:
+    """Delete the runs that `retention` does not keep, and return their number."""
+    if not (old_runs := lake.registry.list_runs()[: -retention.run_count]):
         return 0
+    cutoff = datetime.now(UTC) - timedelta(days=retention.withdrawn_days)
     with acquire_lock(lake.get_path("models")):  # so that none is promoted meanwhile
-        referenced = lake.registry.read_promotion_state().referenced_run_ids
-        run_ids = [run.run_id for run in old_runs if run.run_id not in referenced]
+        state = lake.registry.read_promotion_state()
+        kept = state.find_withdrawn_models(cutoff).union(
+            state.referenced_run_ids, retention.pinned_runs
+        )
+        run_ids = [run.run_id for run in old_runs if run.run_id not in kept]
         for run_id in run_ids:
             directory = lake.registry.get_run_path(run_id)
             storage.delete_files(

@@ -12,5 +12,8 @@ if arguments[0] == "arrived":
 if arguments[0] == "status":
     promoted = os.getenv("RECORDER_PROMOTED") or None
     print(json.dumps({"promoted": promoted, "canary": None, "allocation_id": None}))
+if arguments[0] == "rollout" and (alert := os.getenv("RECORDER_ALERT")):
+    assert not os.environ["SAFRO_ALERT"]  # or `safro` would send the alert too
+    print(f"Alert: {alert}", file=sys.stderr)
 if arguments[0] == os.getenv("RECORDER_FAILS"):
     sys.exit(3)

@@ -62,8 +62,10 @@ def test_failed_check_skips_training_and_runs_rollout(airflow):
 def test_model_asset_is_emitted_on_promotion_and_rollback(airflow):
     for promoted in ("first", "first", ""):
         airflow.environment["RECORDER_PROMOTED"] = promoted
+        airflow.environment["RECORDER_ALERT"] = "" if promoted else "rolled back to production"
         airflow("dags", "test", "safro_quality")
     assert airflow.list_model_events() == ["first", None]
+    assert airflow.list_calls("alert") == [["alert", "rolled back to production"]]
 
 
 @pytest.mark.parametrize(

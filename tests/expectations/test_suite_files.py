@@ -8,7 +8,7 @@ import pytest
 
 from etl.schemas import ALL_TABLES
 from expectations.custom import build_custom_expectations
-from safro_pipeline.settings import read_overrides, validate_settings
+from safro_pipeline.settings import read_config, validate_settings
 
 MEAN = gxe.ExpectColumnMeanToBeBetween(column="satisfaction", min_value=0.1, severity="warning")
 
@@ -16,7 +16,7 @@ MEAN = gxe.ExpectColumnMeanToBeBetween(column="satisfaction", min_value=0.1, sev
 def read_custom_expectations(directory, suite, table="labels", encoding="utf-8"):
     (directory / "suite.json").write_text(json.dumps(suite), encoding)
     (directory / "safro.toml").write_text(f"[quality.suites]\n{table} = 'suite.json'")
-    overrides = read_overrides(str(directory / "safro.toml"), [])
+    overrides = read_config(str(directory / "safro.toml"))
     (directory / "suite.json").unlink()  # the settings hold its content
     return build_custom_expectations(validate_settings(overrides).quality).get(table, {})
 

@@ -160,6 +160,13 @@ def test_users_get_their_assigned_model(lake, served, expected_shares):
         assert (decision.model, decision.rollout) == (allocation.default_model, None)
 
 
+def test_manifest_does_not_change_the_recorded_production_weights(lake):
+    set_served(lake, "first", holdback_share=1)
+    edit_json(lake / "manifest.json", settings={"fusion": {"objectives": ["bm25", "click"]}})
+    decision = Ranker.load(lake).rank("q", SCORES, user_id="u1")
+    assert (decision.model, tuple(decision.weights)) == ("production", SHOP.production_weights)
+
+
 def test_named_model_ignores_allocation(lake):
     set_served(lake, canary="first", canary_share=1)
     decision = Ranker.load(lake, "second").rank("q", SCORES, user_id="u1")

@@ -105,8 +105,9 @@ def set_served(lake, promoted=None, canary=None, holdback_share=0.0, canary_shar
         default_model=promoted or PRODUCTION,
         arms=arms,
     )
+    served = [Registry(lake).read_promotion_state().production, promoted]
     state = PromotionState(
-        served=[promoted] if promoted else [], allocation=allocation if arms else None
+        served=list(filter(None, served)), allocation=allocation if arms else None
     )
     Registry(lake).save_promotion_state(state)
     return state.allocation

@@ -17,6 +17,7 @@ from safro_pipeline.rollout.state_machine import decide_rollout
 from safro_pipeline.rollout.traffic import compute_current_share, select_arm_days
 from safro_pipeline.rollout.transitions import StateEditor
 from tests.support.assessments import create_assessment
+from tests.support.bundles import GRID
 
 AUTO, MANUAL = RolloutSettings(), RolloutSettings(approval="manual")
 GAIN = {"satisfaction": 0.1}
@@ -29,7 +30,7 @@ def get_day(number):
 
 
 def create_state(promoted=(), canary=None, settings=AUTO):
-    editor = StateEditor(PromotionState(), get_day(0), settings)
+    editor = StateEditor(PromotionState(served=[GRID]), get_day(0), settings)
     for run_id in promoted:
         editor.promote_model(run_id, "manual", "")
     if canary:
@@ -93,7 +94,7 @@ def test_canary_transitions(day, changes, expected):
     assert list_new_events(state, decided) == expected
     assert decided.promoted == ("new" if expected == ["rollout"] else "old")
     assert decided.canary == ("new" if expected in ([], ["ramp"]) else None)
-    assert (state.served, state.canary, len(state.changes)) == (["old"], "new", 2)
+    assert (state.promoted_run_ids, state.canary, len(state.changes)) == (["old"], "new", 2)
 
 
 @pytest.mark.parametrize(
@@ -174,9 +175,9 @@ def test_harm_in_the_holdback_rolls_back_and_ends_the_canary():
     state = create_state(["first", "second"], "third")
     decided = decide_next_state(state, 7, canary=GAIN, holdback={"guardrail": "violated"})
     assert list_new_events(state, decided) == ["abort", "auto_rollback"]
-    assert (decided.served, decided.canary, decided.held) == (["first"], None, False)
+    assert (decided.promoted_run_ids, decided.canary, decided.held) == (["first"], None, False)
     assert decided.allocation.arms[0].salt != state.allocation.arms[0].salt
-    assert decide_next_state(decided, 14, holdback={"active_days": -0.1}).allocation is None
+    assert decide_next_state(decided, 14, holdback={"active_days": -0.1}).promoted is None
 
 
 @pytest.mark.parametrize("blocker", [{"compliance": 0.5}, {"is_check_failing": True}])
@@ -199,7 +200,7 @@ def test_proved_canary_awaits_manual_approval(at_start, at_decision):
 
 
 def test_holdback_is_drawn_for_format_1_and_again_every_60_days():
-    state = decide_next_state(PromotionState(format_version=1, served=["old"]), 0)
+    state = decide_next_state(PromotionState(format_version=1, served=[GRID, "old"]), 0)
     assert decide_next_state(state, 59, holdback={}) == state
     renewed = decide_next_state(state, 60, holdback={})
     assert renewed.allocation.arms[0].salt != state.allocation.arms[0].salt
@@ -263,7 +264,7 @@ def test_analysis_assigns_users_as_the_ranker_does():
 
 @given(st.lists(st.sampled_from(["proved", "promising", "gain", "idle", "harm"]), max_size=15))
 def test_allocation_always_agrees_with_the_served_stack(steps):
-    state = PromotionState()
+    state = PromotionState(served=[GRID])
     outcomes = {"gain": {"canary": GAIN}, "harm": {"holdback": {"guardrail": "violated"}}}
     for index, step in enumerate(steps):
         if step in ("proved", "promising"):

@@ -134,9 +134,7 @@ def test_promote_refuses_a_missing_or_damaged_run(safro, lake):
 
 def test_run_with_unknown_production_weights_is_served_without_a_holdback(safro, lake):
     copy_run(lake, lake, "second")
-    record = json.loads((path := lake / "models/second/run.json").read_text())
-    record["settings"]["fusion"]["production_weights"] = []
-    path.write_text(json.dumps(record))
+    Lake(lake).read_manifest().with_changes(weight_counts=()).write(str(lake))
     (lake / "promotion.json").unlink()
     assert safro("promote", "second", "--canary").code == 2
     assert safro("promote", "second").code == 0
