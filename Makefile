@@ -1,6 +1,8 @@
 # Needs Python 3.14 and Java 25. Everything else is installed into .venv.
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
+# Each process has its own JVM, and takes whole files, whose tests share fixtures.
+PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadfile
 
 .PHONY: demo test test-slow lint docs airflow benchmarks install
 
@@ -8,10 +10,10 @@ demo: install
 	$(BIN)/safro demo --lake demo
 
 test: install
-	$(BIN)/pytest
+	$(PYTEST)
 
 test-slow: install
-	$(BIN)/pytest -m slow $(TESTS)
+	$(PYTEST) -m slow $(TESTS)
 
 lint: install
 	$(BIN)/ruff check .

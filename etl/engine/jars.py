@@ -5,6 +5,8 @@ import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from filelock import FileLock
+
 from safro.errors import SettingsError
 
 DELTA_PACKAGE = "io.delta:delta-spark_4.3_2.13:4.5.0"
@@ -54,6 +56,10 @@ class JarCache:
             "spark.jars.excludes": ",".join(_SHIPPED_WITH_SPARK),
             "spark.jars.ivy": str(self._directory),
         }
+
+    def lock_download(self) -> FileLock:
+        """Return the lock that a downloading session holds. Ivy does not lock its own cache."""
+        return FileLock(self._directory / "download.lock")
 
     def mark_complete(self) -> None:
         """Record the download, so that later sessions need no network."""

@@ -5,7 +5,7 @@ import re
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import IO
 
@@ -74,7 +74,8 @@ def start_spark(settings: SparkSettings, locations: list[str]) -> SparkSession:
         conf["spark.driver.defaultJavaOptions"] = _get_archive_options(archive)
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
 
-    spark, output = _create_session(conf, settings)
+    with nullcontext() if jar_files else jar_cache.lock_download():
+        spark, output = _create_session(conf, settings)
     if "checksum verification failed" in output.lower():  # the JVM ignores it, and would keep it
         with suppress(OSError):
             archive.unlink()
