@@ -5,6 +5,7 @@ from itertools import repeat
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import xxhash
 
 SPARK_HASH_SEED = 42
@@ -59,6 +60,15 @@ def to_integers(values: pa.Array | pa.ChunkedArray) -> np.ndarray:
     """Return timestamps as epoch microseconds, or dates as epoch days, in int64 [n]; null is -1."""
     integers = values.cast(pa.int32() if pa.types.is_date32(values.type) else pa.int64())
     return integers.fill_null(-1).to_numpy().astype(np.int64, copy=False)
+
+
+def flatten_numbers(lists: pa.ChunkedArray, lengths: np.ndarray) -> np.ndarray:
+    """Return the concatenated `lists` as float32, with `lengths[i]` NaNs for a null list."""
+    values = np.full(lengths.sum(), np.nan, np.float32)
+    is_present = np.repeat(lists.is_valid().to_numpy(), lengths) if lists.null_count else ...
+    with np.errstate(over="ignore"):
+        values[is_present] = pc.list_flatten(lists).to_numpy()
+    return values
 
 
 def sort_by_group(groups: np.ndarray, values: np.ndarray) -> np.ndarray:

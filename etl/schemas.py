@@ -95,6 +95,7 @@ FEEDBACK = Table(
         "user_id": "string",
         "feedback": "map<string,double>",
         **_ROW,
+        "event_id": "string",
     },
     key=_ROW_KEY,
 )
@@ -203,8 +204,8 @@ EXAMPLES = Table(
 # Digests of the ids of forgotten users and of their searches.
 FORGOTTEN = Table(
     "forgotten",
-    {"digest": "string", "length": "int", "day": "date"},
-    key=("digest", "length", "day"),
+    {"digest": "string", "length": "int", "day": "date", "ts": "timestamp", "replaced": "boolean"},
+    key=("digest", "length", "day", "ts", "replaced"),
     partitions=(),
 )
 

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field, field_validator
 
 from etl.ingest.time_patterns import EPOCH_UNITS, translate_pattern
 from etl.labels.relatedness.settings import RelatednessSettings
+from safro.feedback_settings import MAX_WINDOW_DAYS
 from safro.identity import DEFAULT_ANONYMOUS_IDS
 from safro.lake.storage import resolve_location
 from safro.settings import SettingsSection
@@ -114,10 +115,11 @@ class InputSettings(FileSettings):
         "a run fails.",
     )
     attribution_window_s: float = Field(
-        86_400,
+        7 * 86_400,
         gt=0,
-        le=90 * 86_400,
-        description="How many seconds after a search its feedback still counts.",
+        le=MAX_WINDOW_DAYS * 86_400,
+        description="How many seconds after a search its feedback still counts, for objectives "
+        "that have no `feedback.NAME.window_days`.",
     )
     feedback: FileSettings = Field(FileSettings(), description="How to read `--feedback`.")
     activity: FileSettings = Field(FileSettings(), description="How to read `--activity`.")

@@ -61,6 +61,7 @@ COLUMN_COMMENTS = {
         "item_id": "The result that it is for.",
         "user_id": "The user, if logged.",
         "feedback": "The amounts, by objective.",
+        "event_id": "What tells an event from one that was sent again, if logged.",
     },
     "activity": _USER | _ROW,
     "rejects": _ROW
@@ -122,7 +123,9 @@ COLUMN_COMMENTS = {
     "forgotten": {
         "digest": "BLAKE2b of the id, with the key in this table's directory.",
         "length": "The length of the id, to find it in a malformed line; null if unknown.",
-        "day": "The day of a search whose id other users also have; null matches every day.",
+        "day": "The day of a search; null for a user, or if unknown.",
+        "ts": "The time of a search, which tells its feedback from that of a reused id.",
+        "replaced": "Whether `--replace-day` has since replaced the log of the search's day.",
     },
 }
 USER_FEATURE_COMMENT = "From user_features.table: the value in the user's newest row of 28 days."

@@ -27,6 +27,8 @@ NULL_MARKERS = (
     "00000000-0000-0000-0000-000000000000",
 )
 DEFAULT_ANONYMOUS_IDS = (*NULL_MARKERS, "anonymous", "guest", "unknown", "0", "-1")
+# Some clients, such as iOS, write a UUID in upper case. Feedback joins it in either case.
+UUID_PATTERN = "[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}"
 
 _WHITESPACE = " \t\r\n"
 # A hexadecimal id such as 12e3 must not match: an exponent needs a decimal point or a sign.

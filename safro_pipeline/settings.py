@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import BaseModel, Field, ValidationError
 from pydantic_core import ErrorDetails
 
+from etl.feedback.rules import FeedbackRules
 from etl.jobs.study.settings import StudySettings
 from etl.settings import (
     USUAL_OBJECTIVES,
@@ -61,6 +62,11 @@ class Settings(SettingsSection):
     rollout: RolloutSettings = RolloutSettings()
     study: StudySettings = StudySettings()
     experiment: ExperimentSettings = ExperimentSettings()
+
+    @property
+    def feedback_rules(self) -> FeedbackRules:
+        """The rules without any maturity, which `resolve_feedback_rules` measures."""
+        return FeedbackRules(self.input.attribution_window_s, self.feedback)
 
     def get_label_definition(self) -> SettingsDict:
         """Return the settings that define a lake's labels."""

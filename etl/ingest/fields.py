@@ -79,14 +79,18 @@ class FieldResolver:
 
     def read_text(self, name: str) -> pa.Array:
         """Return a field as a string array, all null if the source lacks it."""
-        return self._coalesce_columns(
+        return self.coalesce_columns(
             [column.read_text() for column in self.find_scalar_columns(name)]
         )
 
     def read_ids(self, name: str, null_markers: Collection[str] = NULL_MARKERS) -> pa.Array:
         """Return a field as normalized ids, all null if the source lacks it."""
+        return self.coalesce_columns(self.read_id_columns(name, null_markers))
+
+    def read_id_columns(self, name: str, null_markers: Collection[str]) -> list[pa.Array]:
+        """Return the normalized ids in each source column of a field, the preferred one first."""
         scalars = (column.read_scalars(pa.string()) for column in self.find_scalar_columns(name))
-        return self._coalesce_columns([normalize_ids(values, null_markers) for values in scalars])
+        return [normalize_ids(values, null_markers) for values in scalars]
 
     def find_prefixed_columns(
         self, prefix: str, normalize_suffix: Callable[[str], str]
@@ -124,7 +128,8 @@ class FieldResolver:
         paths = (path for root in self._roots for path in _iterate_paths(root))
         return list(islice(paths, _MAX_LISTED_PATHS))
 
-    def _coalesce_columns(self, arrays: list[pa.Array]) -> pa.Array:
+    def coalesce_columns(self, arrays: list[pa.Array]) -> pa.Array:
+        """Return each row's first non-null string in `arrays`, of which there may be none."""
         return coalesce_arrays(arrays) if arrays else pa.nulls(self.row_count, pa.string())
 
     def _resolve_path(self, root: SourceColumn, path: str, name: str) -> list[SourceColumn]:

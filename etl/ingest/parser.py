@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from etl.arrays import hash_strings
 from etl.ingest.arrays import (
     INVALID_BYTES,
     NESTED_VALUE,
@@ -132,6 +133,8 @@ class RowParser:
         for objective, mask in payload.scored_rows.items():
             statistics.scored_row_counts[objective] = int((mask & is_accepted).sum())
         statistics.itemless_score_count = payload.itemless_score_count
+        for ids in payload.fallback_ids:
+            statistics.add_fallback_hashes(hash_strings(ids.unique()).tolist())
         statistics.resolved_names = fields.resolved_names
         has_unreadable_time = reasons == list(rejections).index("unreadable_time")
         self._add_diagnoses(

@@ -59,6 +59,7 @@ class Payload:
     rejections: dict[str, np.ndarray]  # reason: row mask [n], in order of precedence
     scored_rows: dict[str, np.ndarray] = field(default_factory=dict)  # objective: row mask [n]
     itemless_score_count: int = 0  # rows that have scores but no item id
+    fallback_ids: Sequence[pa.Array] = ()  # see InputStatistics.fallback_hashes
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,8 @@ class InputType:
 
 def _extract_request(source: PayloadSource) -> Payload:
     fields = source.fields
-    user_ids, queries = fields.read_ids("user_id", source.anonymous_ids), fields.read_text("query")
+    id_columns = fields.read_id_columns("user_id", source.anonymous_ids)
+    user_ids, queries = fields.coalesce_columns(id_columns), fields.read_text("query")
     is_long = to_mask(pc.greater(pc.binary_length(queries), MAX_QUERY_CHARS))
     if is_long.any():
         is_long = to_mask(pc.greater(pc.utf8_length(queries), MAX_QUERY_CHARS))
@@ -89,6 +91,7 @@ def _extract_request(source: PayloadSource) -> Payload:
             "query_too_long": is_long,
         },
     )
+    payload.fallback_ids = [ids.filter(pc.not_equal(ids, user_ids)) for ids in id_columns[1:]]
     if columns := fields.find_columns("weights"):
         payload.columns["weights"] = source.number_parser.parse_vectors(columns)
     if columns := fields.find_scalar_columns("propensity"):
@@ -234,6 +237,7 @@ def _extract_feedback(source: PayloadSource) -> Payload:
         "search_id": fields.read_ids("search_id"),
         "item_id": fields.read_ids("item_id"),
         "user_id": fields.read_ids("user_id", source.anonymous_ids),
+        "event_id": fields.read_ids("event_id"),
     }
     if feedback := _find_feedback(fields, source.objectives):
         values = {name: source.number_parser.parse_numbers(c) for name, c in feedback.items()}

@@ -28,7 +28,7 @@ from safro.errors import LogFormatError
 _THREAD_COUNT = 8
 _MAX_SAMPLED_SPLITS = 64  # per schema
 _MAX_PROBED_BATCHES = 16  # read in search of a required JSON key that the samples lack
-_FEEDBACK_KEY_COLUMNS = ("user_id", "ts", "search_id", "item_id")
+_FEEDBACK_KEY_COLUMNS = ("user_id", "ts", "search_id", "item_id", "event_id")
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from safro.errors import LogFormatError
 # Reject reasons that suggest a misread file. Together they are limited by `max_unreadable_share`.
 UNREADABLE_REASONS = ("malformed", "bad_encoding", "unreadable_time", "unreadable_number")
 MAX_TIME_SAMPLES = 1000
+_MAX_FALLBACK_HASHES = 5000
 # A score column is an objective if it has values in this many rows, or in this share of the
 # scored rows. A stray field therefore cannot add one.
 _MIN_OBJECTIVE_ROWS, _MIN_OBJECTIVE_SHARE = 100, 0.01
@@ -29,6 +30,8 @@ class InputStatistics:
     rejected: Counter[str] = field(default_factory=Counter)  # by reason
     scored_row_counts: Counter[str] = field(default_factory=Counter)  # by objective, in log order
     itemless_score_count: int = 0
+    # The smallest hashes of the ids in a fallback column of `user_id` that an earlier one overrode.
+    fallback_hashes: list[int] = field(default_factory=list)
     resolved_names: set[str] = field(default_factory=set)  # canonical names that the source has
     time_samples: dict[str, str] = field(default_factory=dict)  # unreadable times, one per date
     diagnoses: dict[str, tuple[str, str]] = field(default_factory=dict)  # reason: source, advice
@@ -45,6 +48,10 @@ class InputStatistics:
         minimum = min(_MIN_OBJECTIVE_ROWS - 1, _MIN_OBJECTIVE_SHARE * most)
         return [name for name, count in self.scored_row_counts.items() if count > minimum]
 
+    def add_fallback_hashes(self, hashes: Iterable[int]) -> None:
+        """Add `hashes` to a uniform sample, which does not depend on the order of the batches."""
+        self.fallback_hashes = sorted({*self.fallback_hashes, *hashes})[:_MAX_FALLBACK_HASHES]
+
     def update(self, other: InputStatistics) -> None:
         """Add the counts of `other`."""
         self.days.update(other.days)
@@ -52,6 +59,7 @@ class InputStatistics:
         self.rejected.update(other.rejected)
         self.scored_row_counts.update(other.scored_row_counts)
         self.itemless_score_count += other.itemless_score_count
+        self.add_fallback_hashes(other.fallback_hashes)
         self.resolved_names |= other.resolved_names
         samples = self.time_samples | other.time_samples
         self.time_samples = dict(islice(samples.items(), MAX_TIME_SAMPLES))

@@ -55,6 +55,13 @@ class LakeSnapshot:
             self._files[table.name] = list_data_files(location, self.versions[table.name])
         return select_days(self._files[table.name], first_day, last_day)
 
+    def list_changed_files(self, table: Table, changes: Iterable[TableChange]) -> list[DataFile]:
+        """Return the files that `table` has once the staged `changes` are committed."""
+        files = self.list_files(table)
+        for change in (change for change in changes if change.table == table):
+            files = [*exclude_files(files, change.removed), *change.added]
+        return files
+
 
 def select_days(
     files: Iterable[DataFile], first_day: date | None = None, last_day: date | None = None

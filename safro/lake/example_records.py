@@ -7,6 +7,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict
 
 from safro.history import HISTORY_FEATURES
+from safro.lake.feedback_records import AmountCounts
 
 ExclusionCause = Literal[
     "conflict",
@@ -35,7 +36,7 @@ class ExampleDay(_ExampleRecord):
     """How one day of `examples` was built, which tells a later run what it must rewrite."""
 
     source: str = ""  # digest of the settings and of the revisions of its inputs
-    feedback_names: tuple[str, ...] = ()  # the feedback columns that the day has
+    feedback_names: tuple[str, ...] = ()  # the feedback columns that its events have
     example_count: int = 0
     exclusions: tuple[Exclusion, ...] = ()
 
@@ -69,6 +70,7 @@ class Readiness(_ExampleRecord):
     explored_count: int  # usable requests with a propensity under 1
     replay_rate: float | None  # None if no usable request has known weights
     suggestion: FormulaSuggestion | None
+    amounts: dict[str, AmountCounts] = {}  # of the log's own feedback columns, by objective
 
 
 def merge_exclusions(exclusions: Iterable[Exclusion]) -> tuple[Exclusion, ...]:

@@ -1,7 +1,7 @@
 """manifest.json, which names the published version of each table. Writing it publishes a run."""
 
 from collections.abc import Iterable, Sequence
-from datetime import date
+from datetime import date, timedelta
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict
@@ -10,6 +10,7 @@ from safro.errors import LakeNotFoundError
 from safro.fusion_settings import FusionSettings
 from safro.lake import layout, storage
 from safro.lake.example_records import ExampleDay, ExampleLayout, Readiness
+from safro.lake.feedback_records import FeedbackDay
 from safro.lake.records import read_record
 
 LAKE_FORMAT = 3
@@ -92,7 +93,9 @@ class Manifest(_Record):
     day_revisions: dict[str, dict[str, int]] = {}  # see `get_day_revision`
     ingest: dict[str, Accounting] = {}  # the last run's "log", "feedback" and "activity"
     unterminated_rows: tuple[UnterminatedRow, ...] = ()  # oldest first
-    feedback_match_rate: float | None = None  # of the last run's feedback rows
+    feedback_match_rate: float | None = None  # of the days in the last run's feedback
+    feedback_outcomes: dict[str, dict[str, int]] = {}  # of those days; see ObjectiveDay
+    feedback_days: dict[str, FeedbackDay] = {}  # see `get_feedback_day`
     examples_source: str | None = None  # digest of all that `examples` was built from
     example_days: dict[date, ExampleDay] = {}
     example_layouts: dict[int, ExampleLayout] = {}  # by the first version that has each
@@ -146,6 +149,20 @@ class Manifest(_Record):
         """Return `fusion` with the log's production and logged weights, where it names none."""
         fusion = fusion.with_default_weights(self.logged_weights or ())
         return fusion.with_logged_weights(self.frequent_weights)
+
+    @property
+    def feedback_objectives(self) -> list[str]:
+        """The objectives that the `feedback` table has a column for, sorted."""
+        return sorted({name for day in self.feedback_days.values() for name in day.objectives})
+
+    def get_feedback_day(self, day: date | None) -> FeedbackDay:
+        """Return the record of the feedback of `day`, or of that with no time if it is None."""
+        return self.feedback_days.get(str(day)) or FeedbackDay()
+
+    def list_day_revisions(self, table: str, first_day: date, last_day: date) -> list[int]:
+        """Return `get_day_revision` of each day in the inclusive range."""
+        offsets = range((last_day - first_day).days + 1)
+        return [self.get_day_revision(table, first_day + timedelta(days=n)) for n in offsets]
 
     def get_day_revision(self, table: str, day: date | None) -> int:
         """Return a number that grows whenever a run rewrites or adds rows of `day` in `table`.

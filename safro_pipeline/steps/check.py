@@ -14,6 +14,7 @@ from safro_pipeline.context import StepContext
 from safro_pipeline.progress import log_step
 from safro_pipeline.rollout.history import find_allocation_change_days
 from safro_pipeline.settings import Settings
+from safro_pipeline.steps.feedback import measure_feedback
 from safro_pipeline.steps.validation import (
     find_window,
     get_expected_totals,
@@ -45,7 +46,9 @@ def check_lake(context: StepContext, days: int | None = None) -> None:
     with log_step("Validating the published tables"):
         gate = _validate_tables(context, snapshot, days)
     with log_step(f"Comparing {through} with its history"):
-        metrics = _read_daily_metrics(spark, snapshot, manifest, settings)
+        metrics = _read_daily_metrics(
+            spark, snapshot, measure_feedback(context, manifest), settings
+        )
     is_thin = through not in manifest.days or manifest.days[through].thin
     change_days = find_allocation_change_days(lake.registry.read_promotion_state())
     gate.run_suite(*build_drift_suite(metrics, is_thin, settings.quality, change_days))
@@ -109,6 +112,5 @@ def _read_daily_metrics(
     days = [day for day, stats in manifest.days.items() if day >= first_day and not stats.thin]
     if manifest.through not in days:
         return []
-    window_s = settings.input.attribution_window_s
-    totals = DayTotalsReader(spark, snapshot, manifest.objectives, window_s).read_totals(days)
+    totals = DayTotalsReader(spark, snapshot, manifest.objectives).read_totals(days)
     return list(compute_daily_metrics(manifest, totals))

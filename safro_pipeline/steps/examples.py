@@ -12,6 +12,7 @@ from safro.lake.manifest import Manifest
 from safro_pipeline.context import StepContext
 from safro_pipeline.progress import log_step
 from safro_pipeline.settings import Settings, attach_settings
+from safro_pipeline.steps.feedback import measure_feedback, resolve_feedback_rules
 from safro_pipeline.steps.migrate import migrate_lake
 from safro_pipeline.steps.readiness import (
     attach_readiness,
@@ -38,13 +39,9 @@ def publish_examples(context: StepContext) -> None:
     published, settings = context.manifest, context.settings
     _require_scores(published, settings)
     manifest = published if context.is_trial else attach_settings(published, context.overrides)
-    sources = ExampleSources(
-        manifest,
-        settings.examples,
-        settings.fusion,
-        settings.input.attribution_window_s,
-        settings.timezone,
-    )
+    manifest = measure_feedback(context, manifest)
+    rules = resolve_feedback_rules(context, manifest)
+    sources = ExampleSources(manifest, settings.examples, settings.fusion, rules)
     if not sources.list_days():
         raise InsufficientDataError(
             f"No search from {sources.first_day} to {sources.through} has a satisfaction label "

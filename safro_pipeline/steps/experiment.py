@@ -18,6 +18,7 @@ from safro_pipeline.analysis.experiment.result import EXPERIMENT_FILE, Readout
 from safro_pipeline.analysis.experiment.sample_ratio import check_sample_ratio
 from safro_pipeline.context import StepContext
 from safro_pipeline.progress import log_step
+from safro_pipeline.steps.feedback import resolve_feedback_rules
 
 
 def read_out_experiment(
@@ -65,10 +66,10 @@ def read_out_experiment(
         labels=settings.labels,
         pre_period_days=experiment.pre_period_days,
     )
-    spark, window_s = context.open_spark(), settings.input.attribution_window_s
+    rules, spark = resolve_feedback_rules(context), context.open_spark()
     with log_step("Comparing the arms"):
         sources = [assignments.to_source(spark)]
-        arm_sums = collect_arm_sums(spark, lake.location, manifest, plan, window_s, sources)
+        arm_sums = collect_arm_sums(spark, lake.location, manifest, plan, rules, sources)
     sums = dict(zip(arms, arm_sums, strict=True))
     users_found = {arm: int(sums[arm].current["users"].sum()) for arm in arms}
     if not any(users_found.values()):

@@ -62,7 +62,9 @@ def forget_users(context: StepContext, user_ids: Sequence[str]) -> list[str]:
             )
             removals = remove_users(spark, snapshot, writer, user_ids, published.history_features)
         with log_step("Removing rows and relabelling"):
-            update = remove_denylisted_rows(update_context, denylist, days_by_table)
+            update = remove_denylisted_rows(
+                update_context, denylist, days_by_table, context.settings.feedback_rules
+            )
         changes = [*update.changes, denylist.stage_change(snapshot, writer)]
         update = replace(update, changes=changes, removals=removals)
         manifest = context.commit_update("forget", update)

@@ -6,17 +6,23 @@ from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
+from etl.feedback.maturity import require_aggregations
 from etl.ingest.planning import IngestPlan, plan_inputs
-from etl.ingest.statistics import check_statistics
+from etl.ingest.statistics import InputStatistics, check_statistics
 from etl.jobs.forget.denylist import Denylist
 from etl.jobs.label.edits import StoredRowEdit
-from etl.jobs.label.feedback_matches import count_matched_feedback
-from etl.jobs.label.ingestion import INPUT_TABLES, StagedInputs, stage_inputs
+from etl.jobs.label.ingestion import (
+    INPUT_TABLES,
+    StagedInputs,
+    drop_forgotten_feedback,
+    stage_inputs,
+)
+from etl.jobs.label.split_users import require_whole_users
 from etl.jobs.label.unterminated_rows import track_unterminated_rows
 from etl.jobs.label.update import UpdateContext, compute_update
 from etl.jobs.label.user_sketches import sketch_daily_users
 from etl.labels.through import infer_through
-from etl.schemas import EVENTS, FEEDBACK
+from etl.schemas import EVENTS, USER_DAYS
 from etl.tables.snapshot import LakeUpdate, select_days
 from etl.tables.staging import Rewrite, rewrite_files, select_files
 from safro.errors import InputError, InsufficientDataError, LogFormatError
@@ -26,6 +32,7 @@ from safro.lake.promotion_state import PromotionState
 from safro_pipeline.context import StepContext
 from safro_pipeline.progress import log_step
 from safro_pipeline.settings import Settings, attach_settings
+from safro_pipeline.steps.feedback import attach_match_rates, describe_match_rates, measure_feedback
 from safro_pipeline.steps.migrate import migrate_lake
 from safro_pipeline.steps.production import record_initial_weights, require_deployed_formula
 from safro_pipeline.steps.readiness import attach_readiness, describe_readiness
@@ -69,11 +76,13 @@ def label_logs(
         manifest = context.published or Manifest()
         is_advancing = through is not None and through > (manifest.through or date.min)
         if inputs or replace_days or context.restate or is_advancing:
-            update = _stage_update(context.settings, plan, options, prepare_update(context, inputs))
+            update = _stage_update(context, plan, options, prepare_update(context, inputs))
             manifest = context.commit_update("label", update)
-        manifest = attach_settings(manifest, context.overrides)
+        manifest = attach_settings(measure_feedback(context, manifest), context.overrides)
         if manifest != context.published or context.restate:
-            context.publish(attach_readiness(context, manifest))
+            manifest = attach_readiness(context, manifest)
+            require_aggregations(manifest, context.settings.feedback_rules)
+            context.publish(manifest)
         record_initial_weights(context)
     context.restate = False
     for line in _describe_run(context, options):
@@ -84,21 +93,26 @@ def _plan_run(context: StepContext, options: _LabelOptions) -> IngestPlan:
     settings, published = context.settings, context.published
     if options.through and options.through > _get_today(settings):
         raise InputError(f"--through {options.through} is in the future.")
-    objectives = [*settings.fusion.objectives, *(published.objectives if published else ())]
+    objectives = [
+        *settings.fusion.objectives,
+        *(published.objectives if published else ()),
+        *settings.feedback,
+    ]
     logs, feedback, activity = (options.paths.get(name, ()) for name in INPUT_TABLES)
     return plan_inputs(logs, feedback, activity, settings.input, settings.timezone, objectives)
 
 
 def _stage_update(
-    settings: Settings, plan: IngestPlan, options: _LabelOptions, context: UpdateContext
+    step: StepContext, plan: IngestPlan, options: _LabelOptions, context: UpdateContext
 ) -> LakeUpdate:
+    settings = step.settings
     spark, published, writer = context.spark, context.manifest, context.file_writer
-    denylist = Denylist.read(context.snapshot.lake, published)
+    stored_denylist = Denylist.read(context.snapshot.lake, published)
     with log_step("Reading"):
         outdated_rows, noted_rows = track_unterminated_rows(
             plan.splits, published.unterminated_rows
         )
-        inputs = stage_inputs(spark, writer, plan, denylist)
+        inputs = stage_inputs(spark, writer, plan, stored_denylist)
         check_statistics(inputs.statistics, settings.input)
         _require_replacement_rows(context, inputs, options)
         is_new_zone = published.settings.get("timezone", settings.timezone) != settings.timezone
@@ -118,21 +132,25 @@ def _stage_update(
             f"{', '.join(options.paths['log'])} has no usable rows.{rejected}"
         )
 
+    is_log_replaced = "log" in edit.replaced_inputs
+    denylist = stored_denylist.with_replaced_days(options.replace_days if is_log_replaced else ())
+    denylist = denylist.with_entries(inputs.denylist_entries)
+
     with log_step("Labelling"):
-        match_rate = _measure_match_rate(context, settings, inputs, event_files)
+        inputs = drop_forgotten_feedback(
+            spark, writer, inputs, denylist, event_files, settings.feedback_rules
+        )
         through = _choose_through(context, settings, options, event_files)
         update = compute_update(context, rewrite, inputs, through, options.restate)
     if "log" in inputs.statistics:
         _require_few_conflicts(update.manifest.ingest["log"], settings.input.max_conflict_share)
-    manifest = update.manifest.with_changes(unterminated_rows=noted_rows)
+        _require_whole_users(context, inputs.statistics["log"], update, settings)
+    manifest = _match_feedback(step, inputs, update).with_changes(unterminated_rows=noted_rows)
     if options.paths and not inputs.statistics:  # every input is empty
         manifest = manifest.with_changes(ingest=dict.fromkeys(options.paths, Accounting()))
-    if match_rate is not None:
-        manifest = manifest.with_changes(feedback_match_rate=match_rate)
     update = replace(update, manifest=manifest)
-    extended_denylist = denylist.with_entries(inputs.denylist_entries)
-    if len(extended_denylist) > len(denylist):
-        change = extended_denylist.stage_change(context.snapshot, writer)
+    if denylist.entries != stored_denylist.entries:
+        change = denylist.stage_change(context.snapshot, writer)
         update = replace(update, changes=[*update.changes, change])
     return update
 
@@ -178,18 +196,25 @@ def _choose_through(
     )
 
 
-def _measure_match_rate(
-    context: UpdateContext,
-    settings: Settings,
-    inputs: StagedInputs,
-    event_files: Sequence[DataFile],
-) -> float | None:
-    """Return the share of this run's feedback rows that match a request, if it has any."""
-    if not (files := select_files(inputs.files, FEEDBACK)):
-        return None
-    window_s = settings.input.attribution_window_s
-    matches = count_matched_feedback(context.spark, files, event_files, window_s)
-    return matches.total() / sum(file.rows for file in files)
+def _match_feedback(context: StepContext, inputs: StagedInputs, update: LakeUpdate) -> Manifest:
+    """Return the manifest of `update` with its feedback records and the inputs' match rates."""
+    manifest = update.manifest
+    if context.restate:  # another writer's changes of rows have no revision
+        manifest = manifest.with_changes(feedback_days={})
+    manifest = measure_feedback(context, manifest, update.changes)
+    require_aggregations(manifest.with_changes(readiness=None), context.settings.feedback_rules)
+    statistics = inputs.statistics.get("feedback")
+    return attach_match_rates(manifest, statistics.days if statistics else ())
+
+
+def _require_whole_users(
+    context: UpdateContext, log: InputStatistics, update: LakeUpdate, settings: Settings
+) -> None:
+    """Look for the log's fallback ids among the users of its days and of their baselines."""
+    if days := list(filter(None, log.days)):
+        files = context.snapshot.list_changed_files(USER_DAYS, update.changes)
+        first_day = min(days) - timedelta(days=settings.labels.baseline_days)
+        require_whole_users(context.spark, log.fallback_hashes, select_days(files, first_day))
 
 
 def _require_few_conflicts(account: Accounting, max_share: float) -> None:
@@ -218,8 +243,8 @@ def _describe_run(context: StepContext, options: _LabelOptions) -> Iterator[str]
             yield (
                 "Kept log rows: " + ", ".join(f"{n:,} {k}" for k, n in rows.outcomes.items()) + "."
             )
-        if name == "feedback" and rows.read and manifest.feedback_match_rate is not None:
-            yield f"Feedback match rate: {manifest.feedback_match_rate:.1%}."
+        if name == "feedback" and rows.read:
+            yield from describe_match_rates(manifest, context.settings.feedback_rules)
     yield from _describe_weights(manifest, context.promotion_state)
     yield from describe_readiness(manifest.readiness)
 

@@ -11,6 +11,7 @@ from safro_pipeline.settings import Settings, SettingsDict, merge_settings
 logger = logging.getLogger(__name__)
 
 _FORMAT_1_MIN_COSINE = 0.19  # the default of labels.min_cosine in format 1
+_FORMAT_2_WINDOW_S = 86_400  # the default of input.attribution_window_s in formats 1 and 2
 
 
 def migrate_lake(context: StepContext) -> None:
@@ -32,7 +33,7 @@ def migrate_lake(context: StepContext) -> None:
     manifest = published.with_changes(format_version=LAKE_FORMAT)
     if published.format_version == 1:
         manifest = _upgrade_label_settings(manifest, overrides).with_changes(relatedness=None)
-    migration.use_manifest(manifest)
+    migration.use_manifest(_upgrade_attribution_window(manifest))
     update_context, anonymous_ids = (
         prepare_update(migration),
         migration.settings.input.anonymous_ids,
@@ -42,6 +43,14 @@ def migrate_lake(context: StepContext) -> None:
     context.publish(manifest := migration.commit_update("migrate", update))
     before, after = (sum(day.searches for day in m.days.values()) for m in (published, manifest))
     logger.info(f"The lake had {before:,} searches, and has {after:,} under the current rules.")
+
+
+def _upgrade_attribution_window(manifest: Manifest) -> Manifest:
+    """Return `manifest` without the old default window, which a command may still name."""
+    if manifest.settings.get("input", {}).get("attribution_window_s") != _FORMAT_2_WINDOW_S:
+        return manifest
+    upgrade = {"input": {"attribution_window_s": Settings().input.attribution_window_s}}
+    return manifest.with_changes(settings=merge_settings(manifest.settings, upgrade))
 
 
 def _upgrade_label_settings(manifest: Manifest, overrides: SettingsDict) -> Manifest:

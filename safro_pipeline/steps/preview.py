@@ -34,7 +34,11 @@ def preview_inputs(
         raise InputError("--dry-run needs a file to read.")
     context.lake.check_inputs([*logs, *feedback, *activity])
     manifest, settings = context.published, context.settings
-    objectives = [*settings.fusion.objectives, *(manifest.objectives if manifest else ())]
+    objectives = [
+        *settings.fusion.objectives,
+        *(manifest.objectives if manifest else ()),
+        *settings.feedback,
+    ]
     plan = plan_inputs(logs, feedback, activity, settings.input, settings.timezone, objectives)
     batches, truncated_inputs = _read_sample(context, plan)
     statistics = merge_statistics(batch.statistics for batch in batches)

@@ -20,6 +20,7 @@ from safro_pipeline.run_record import RunRegistry
 from safro_pipeline.settings import (
     Settings,
 )
+from safro_pipeline.steps.feedback import resolve_feedback_rules
 from safro_pipeline.steps.promotion import edit_promotion_state
 
 logger = logging.getLogger(__name__)
@@ -65,8 +66,8 @@ def _get_evidence(context: StepContext, state: PromotionState, name: ArmName) ->
         return evidence
     guardrails = settings.guardrails  # today's, whatever the model was trained with
     versions = [manifest.tables.get(table) for table in _ANALYSED_TABLES]
-    window_s = settings.input.attribution_window_s
-    evidence.source = digest_values(versions, periods.days, guardrails, window_s)
+    rules = resolve_feedback_rules(context)
+    evidence.source = digest_values(versions, periods.days, guardrails, rules)
     if (stored := find_evidence(lake, evidence.salt)) and stored.source == evidence.source:
         return stored
 
@@ -78,7 +79,7 @@ def _get_evidence(context: StepContext, state: PromotionState, name: ArmName) ->
         labels = labels.model_copy(update={"quick_switch_satisfies": False})
     spark, plan = context.open_spark(), plan_comparison(state, name, periods, labels)
     with log_step(f"Comparing {evidence.model} with {evidence.baseline}"):
-        sums = collect_arm_sums(spark, lake.location, manifest, plan, window_s)
+        sums = collect_arm_sums(spark, lake.location, manifest, plan, rules)
         evidence = add_assessments(evidence, sums, periods, guardrails)
     save_evidence(lake, evidence)
     return evidence

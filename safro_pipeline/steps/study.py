@@ -9,6 +9,7 @@ from safro_pipeline.analysis.study.result import STUDY_FILE, Study
 from safro_pipeline.analysis.study.study import build_sweep, summarize_study
 from safro_pipeline.context import StepContext
 from safro_pipeline.progress import log_step
+from safro_pipeline.steps.feedback import resolve_feedback_rules
 
 
 def run_study(context: StepContext) -> Study:
@@ -20,7 +21,7 @@ def run_study(context: StepContext) -> Study:
     kernel = StudyKernel(cohort, definitions, settings.study.click_feedback)
     spark, snapshot = context.open_spark(), LakeSnapshot(lake.location, manifest.tables)
     with log_step(f"Following the searches of {cohort.first_day} to {cohort.last_day}"):
-        sums = collect_study_sums(spark, snapshot, kernel, settings.input.attribution_window_s)
+        sums = collect_study_sums(spark, snapshot, kernel, resolve_feedback_rules(context))
     study = summarize_study(sums, cohort, definitions, sweep, settings.study.min_gain)
     storage.write_json(lake.get_path(STUDY_FILE), study.model_dump(mode="json"))
     return study

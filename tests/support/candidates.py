@@ -1,8 +1,10 @@
 """Building rows of `events` and `feedback` that have candidates."""
 
 import numpy as np
+import pyarrow as pa
 
-from etl.schemas import EVENTS, FEEDBACK
+from etl.feedback.amounts import VALUE_SCHEMA
+from etl.schemas import EVENTS
 from safro.fusion import Fusion, rank_candidates
 from safro.fusion_settings import FusionSettings
 from tests.support.logs import START
@@ -32,8 +34,9 @@ def build_events(events):
 
 
 def build_feedback(rows):
-    """Return (item id, clicks) tuples as a `feedback` table."""
-    return build_rows(FEEDBACK, [{"item_id": i, "feedback": {"click": n}} for i, n in rows])
+    """Return (item id, clicks) tuples as attributed values with no time."""
+    values = [{"objective": "click", "item_id": i, "time_us": -1, "amount": n} for i, n in rows]
+    return pa.Table.from_pylist(values, VALUE_SCHEMA)
 
 
 def simulate_events(settings, weights, *, count=200, shown=5, low=0.01, high=0.99, seed=0):

@@ -13,17 +13,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from etl.arrays import split_by_code
 from etl.engine.exchange import Exchange, Tables
 from etl.engine.tasks import Stage, count_tasks, group_items
-from etl.feedback import attribute_feedback
+from etl.feedback.amounts import VALUE_SCHEMA
+from etl.feedback.rules import FeedbackRules
 from etl.jobs.examples.day_inputs import SEARCH_SCHEMA, EventKeys, LabelInputs, find_searches
 from etl.jobs.examples.packing import SEARCH_INDEX, pack_examples
 from etl.labels.requests import fill_search_ids, find_requests
 from etl.schemas import EVENTS, EXAMPLES, FEEDBACK
-from etl.tables.data_files import DataFileWriter, iter_data_file, merge_batches, select_schema
+from etl.tables.data_files import DataFileWriter, iter_data_file
 from etl.tables.staged_results import read_staged_results
 from safro.fusion import Fusion
 from safro.fusion_settings import FusionSettings
@@ -40,7 +40,7 @@ _ROUTING_FIELDS = [(SEARCH_INDEX, pa.int64()), (_SHARD, pa.int64()), (_TASK, pa.
 _SCHEMAS = {
     "searches": SEARCH_SCHEMA,
     "events": EVENTS.arrow_schema,
-    "feedback": select_schema(FEEDBACK, ["item_id", "feedback"]),
+    "feedback": VALUE_SCHEMA,
 }
 _BY_SHARD = Exchange({n: pa.schema([*s, *_ROUTING_FIELDS]) for n, s in _SCHEMAS.items()}, _TASK)
 
@@ -51,8 +51,6 @@ class DayBuild:
 
     labels: LabelInputs
     event_files: Sequence[DataFile]  # of the day, and of the next, where a request may continue
-    competing_event_files: Sequence[DataFile]  # of other days whose requests may take the feedback
-    feedback_files: Sequence[DataFile]
     byte_count: int  # an estimate of the day's events in memory
     shard_count: int
 
@@ -62,9 +60,9 @@ class BuildOptions:
     """What all days of one build share."""
 
     fusion: FusionSettings
-    feedback_names: Collection[str]
-    attribution_window_s: float
-    ambiguous_feedback: Sequence[str]  # see UntimedFeedback
+    feedback: FeedbackRules
+    feedback_names: Collection[str]  # the objectives that have feedback on any day
+    feedback_locations: Sequence[str]  # see `stage_attributed_feedback`
     weight_orders: WeightOrders
 
 
@@ -123,7 +121,7 @@ def _route_day(
 
     yield "searches", route_rows(searches, np.arange(searches.num_rows))
 
-    event_keys = EventKeys.read_files([*day.event_files, *day.competing_event_files])
+    event_keys = EventKeys.read_files(day.event_files)
     index = find_requests(event_keys.keys)
     requests = event_keys.keys.take(index.first_rows)
     labelled_keys = requests.drop_columns("search_id").append_column(
@@ -138,18 +136,11 @@ def _route_day(
             batch_searches, file_searches = np.split(file_searches, [rows.num_rows])
             yield "events", route_rows(rows, batch_searches)
 
-    batches = (rows for file in day.feedback_files for rows in iter_data_file(FEEDBACK, file))
-    search_ids, ambiguous = pc.unique(searches["search_id"]), pa.array([], pa.int64())
-    if (staged := read_staged_results(options.ambiguous_feedback, None)) is not None:
-        ambiguous = staged["row_hash"].combine_chunks()
-    is_relevant = pc.field("search_id").isin(search_ids) & (
-        pc.field("ts").is_valid() | ~pc.field("row_hash").isin(ambiguous)
-    )
-    for rows in merge_batches(batch.filter(is_relevant) for batch in merge_batches(batches)):
-        indices = attribute_feedback(rows, requests, options.attribution_window_s)
-        matched = np.flatnonzero(indices >= 0)
-        rows = rows.select(_SCHEMAS["feedback"].names).take(matched)
-        yield "feedback", route_rows(rows, request_searches[indices[matched]])
+    if (values := read_staged_results(options.feedback_locations, day.labels.day)) is not None:
+        yield (
+            "feedback",
+            route_rows(values.select(VALUE_SCHEMA.names), find_searches(values, searches)),
+        )
 
 
 def _write_shards(
@@ -168,14 +159,19 @@ def _write_shards(
             indices = np.searchsorted(searches[SEARCH_INDEX], rows[SEARCH_INDEX])
             inputs.append(rows.drop_columns(SEARCH_INDEX).append_column(SEARCH_INDEX, [indices]))
         events, feedback = inputs
+        day = searches["day"][0].as_py()
+        mature = [
+            n for n in options.feedback_names if day <= options.feedback.get_last_mature_day(n)
+        ]
         examples, exclusions = pack_examples(
             searches,
             events,
             feedback,
             Fusion(options.fusion),
-            options.feedback_names,
+            options.feedback,
+            mature,
             options.weight_orders,
         )
         files = writer.write_rows(EXAMPLES, examples)
-        results.append(BuiltShard(searches["day"][0].as_py(), files, exclusions))
+        results.append(BuiltShard(day, files, exclusions))
     return results

@@ -7,6 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from etl.arrays import hash_strings
+from etl.feedback.rules import FeedbackRules
+from etl.jobs.examples.candidate_feedback import compute_amounts
 from etl.jobs.examples.candidates import merge_candidates, select_request_values
 from etl.jobs.examples.logged_actions import select_logged_actions
 from etl.jobs.examples.usability import assess_requests
@@ -26,6 +28,7 @@ def pack_examples(
     events: pa.Table,
     feedback: pa.Table,
     fusion: Fusion,
+    rules: FeedbackRules,
     feedback_names: Collection[str],
     weight_orders: WeightOrders,
 ) -> tuple[pa.Table, tuple[Exclusion, ...]]:
@@ -34,15 +37,17 @@ def pack_examples(
     Args:
         searches: The label columns of `examples`, with `history` and `shard`.
         events: The searches' rows, each with the SEARCH_INDEX of its row in `searches`.
-        feedback: The feedback attributed to them, also with a SEARCH_INDEX.
+        feedback: The values attributed to them, with VALUE_SCHEMA and a SEARCH_INDEX.
         fusion: Defines the objectives, and which scores are valid.
-        feedback_names: The objectives that have feedback anywhere. The others get NaN, not 0.
+        rules: Say how values add up.
+        feedback_names: The objectives with mature feedback. The others get NaN, not 0.
         weight_orders: The names of weights that were logged without them.
     """
     objectives, count = fusion.objectives, searches.num_rows
     index = events[SEARCH_INDEX].to_numpy()
-    candidates = merge_candidates(events, index, count, objectives, objectives)
-    candidates.add_feedback(feedback, feedback[SEARCH_INDEX].to_numpy(), objectives)
+    candidates = merge_candidates(events, index, count, objectives)
+    values = feedback.rename_columns({SEARCH_INDEX: "request_index"})
+    amounts = compute_amounts(events, candidates, values, objectives, rules)
     usability = assess_requests(events, index, candidates, fusion)
 
     kept, is_usable = np.flatnonzero(usability.is_kept), usability.is_usable
@@ -70,9 +75,9 @@ def pack_examples(
         "candidates": candidate_counts,
         "item_ids": _encode_json(item_ids.to_pylist()),
         "scores": pack_arrays(candidates.scores[kept], offsets),
-        "feedback": pack_arrays(np.where(is_observed, candidates.feedback[kept], np.nan), offsets),
+        "feedback": pack_arrays(np.where(is_observed, amounts.by_candidate[kept], np.nan), offsets),
         "feedback_totals": pack_arrays(
-            np.where(has_feedback, candidates.sum_feedback()[is_usable], np.nan)
+            np.where(has_feedback, amounts.by_request[is_usable], np.nan)
         ),
         "positions": pack_arrays(np.nan_to_num(candidates.positions[kept, None]), offsets, "<i4"),
         "weights": pack_arrays(actions.weights[is_usable]),

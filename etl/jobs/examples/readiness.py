@@ -7,6 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl.arrays import to_integers
+from etl.feedback.join import list_feedback_names
+from etl.jobs.examples.candidate_feedback import count_logged_amounts
 from etl.jobs.examples.candidates import Candidates, merge_candidates
 from etl.jobs.examples.formula_search import LoggedOrders, compute_replay_rate, search_formula
 from etl.jobs.examples.logged_actions import select_logged_actions
@@ -78,6 +80,9 @@ def assess_readiness(
         explored_count=(is_usable & (propensities < 1)).sum(),
         replay_rate=replay_rate,
         suggestion=_suggest_formula(groups, settings, replay_rate, any(invalid_counts.values())),
+        amounts={
+            n: count_logged_amounts(events, candidates, n) for n in list_feedback_names([events])
+        },
     )
 
 

@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import date, datetime, time, timedelta
-from zoneinfo import ZoneInfo
+from datetime import date, timedelta
 
-from etl.feedback import CLOCK_SKEW_S
+from etl.feedback.rules import FeedbackRules
 from etl.jobs.examples.history import get_history_window
-from etl.schemas import EVENTS, FEEDBACK, LABELS, USER_DAYS, Table
+from etl.schemas import EVENTS, LABELS, USER_DAYS
 from etl.settings import ExampleSettings
 from safro.digest import digest_values
 from safro.fusion_settings import FusionSettings
@@ -15,7 +14,7 @@ from safro.history import HISTORY_FEATURES
 from safro.lake.example_records import ExampleLayout
 from safro.lake.manifest import Manifest, WeightOrders
 
-_BUILD_VERSION = 2  # increment it when the same inputs give other examples
+_BUILD_VERSION = 3  # increment it when the same inputs give other examples
 _ONE_DAY = timedelta(days=1)
 
 type DayRange = tuple[date, date]  # inclusive
@@ -28,8 +27,7 @@ class ExampleSources:
     manifest: Manifest
     settings: ExampleSettings
     fusion: FusionSettings
-    attribution_window_s: float
-    timezone: str
+    feedback: FeedbackRules
     user_feature_names: tuple[str, ...] = ()
     user_feature_digests: Mapping[date, str] = field(default_factory=dict)  # of each day's rows
 
@@ -62,21 +60,8 @@ class ExampleSources:
         """Return the days of `user_days` that give the history features of `day`'s searches."""
         return get_history_window(day - timedelta(days=self.settings.history_lag_days))
 
-    def get_feedback_days(self, day: date) -> DayRange:
-        """Return the days on which feedback for a request of `day` can be timed."""
-        return self._extend_day(day, CLOCK_SKEW_S, self.attribution_window_s)
-
-    def get_competing_days(self, day: date) -> DayRange:
-        """Return the days whose requests may take that feedback instead, by reusing an id."""
-        window_s = self.attribution_window_s
-        first_day, last_day = self._extend_day(day, CLOCK_SKEW_S + window_s, window_s)
-        return first_day, max(last_day, day + _ONE_DAY)
-
-    def digest_day(self, day: date, untimed_feedback_hash: int = 0) -> str:
+    def digest_day(self, day: date) -> str:
         """Return a digest of the inputs and settings of the examples of `day`."""
-        feedback_revisions = self._list_revisions(FEEDBACK, self.get_feedback_days(day))
-        has_feedback = FEEDBACK.name in self.manifest.tables
-        event_days = self.get_competing_days(day) if has_feedback else (day, day + _ONE_DAY)
         return digest_values(
             _BUILD_VERSION,
             [
@@ -84,8 +69,8 @@ class ExampleSources:
                 for name in self.fusion.objectives
             ],
             sorted(self.weight_orders.values()),
-            self._list_revisions(EVENTS, event_days),
-            (feedback_revisions, untimed_feedback_hash, self.attribution_window_s, self.timezone),
+            self.manifest.list_day_revisions(EVENTS.name, day, day + _ONE_DAY),
+            self._digest_feedback(day),
             self.manifest.get_day_revision(LABELS.name, day),
             self._digest_history(self.get_history_days(day)),
             self.settings.history_lag_days,
@@ -93,32 +78,26 @@ class ExampleSources:
 
     def digest_all(self) -> str:
         """Return a digest that changes whenever `examples` or `history` may be out of date."""
-        untimed_revision = self.manifest.get_day_revision(FEEDBACK.name, None)
         return digest_values(
             [(d, self.digest_day(d)) for d in self.list_days()],
-            # Any request can make feedback with no time ambiguous.
-            untimed_revision and (untimed_revision, self.manifest.day_revisions.get(EVENTS.name)),
             self.through,
             self._digest_history(get_history_window(self.through)),
+        )
+
+    def _digest_feedback(self, day: date) -> str:
+        """Only feedback that joins a request of `day` changes it, however long the window is."""
+        rules, records = self.feedback, self.manifest.feedback_days.values()
+        separate = [name for name in self.fusion.objectives if name in rules.last_mature_days]
+        return digest_values(
+            [rules.get_aggregation(name) for name in self.fusion.objectives],
+            [(n, rules.get_window_s(n), day <= rules.get_last_mature_day(n)) for n in separate],
+            sum(record.request_day_hashes.get(day, 0) for record in records),
         )
 
     def _digest_history(self, days: DayRange) -> str:
         digests = sorted(i for i in self.user_feature_digests.items() if days[0] <= i[0] <= days[1])
         return digest_values(
-            self._list_revisions(USER_DAYS, days), self.user_feature_names, digests
+            self.manifest.list_day_revisions(USER_DAYS.name, *days),
+            self.user_feature_names,
+            digests,
         )
-
-    def _extend_day(self, day: date, before_s: float, after_s: float) -> DayRange:
-        """Return the days from `before_s` before the start of `day` to `after_s` after its end."""
-        zone = ZoneInfo(self.timezone)
-        start, end = (datetime.combine(d, time(), zone).timestamp() for d in (day, day + _ONE_DAY))
-        first = datetime.fromtimestamp(start - before_s, zone)
-        last = datetime.fromtimestamp(end + after_s - 1e-6, zone)
-        return first.date(), last.date()
-
-    def _list_revisions(self, table: Table, days: DayRange) -> list[int]:
-        first_day, last_day = days
-        return [
-            self.manifest.get_day_revision(table.name, first_day + timedelta(days=offset))
-            for offset in range((last_day - first_day).days + 1)
-        ]

@@ -16,34 +16,26 @@ _FEEDBACK_KEYS = "feedback.key_value.key"
 
 
 @dataclass(frozen=True)
-class SummaryRequest:
-    """What to summarise of one day."""
-
-    event_files: Sequence[DataFile]
-    feedback_files: Sequence[DataFile]
-
-
-@dataclass(frozen=True)
 class InputSummary:
-    """The result of a SummaryRequest."""
+    """A summary of one day's events."""
 
     event_bytes: int
     feedback_names: frozenset[str]
 
 
-def summarize_days(requests: Iterable[SummaryRequest]) -> list[InputSummary]:
-    """Return the summary of each day, reading only feedback names and Parquet footers."""
+def summarize_days(days: Iterable[Sequence[DataFile]]) -> list[InputSummary]:
+    """Return the summary of each day's event files, reading only feedback names and footers."""
     return [
         InputSummary(
-            event_bytes=sum(map(_estimate_event_bytes, request.event_files)),
-            feedback_names=_read_feedback_names([*request.event_files, *request.feedback_files]),
+            event_bytes=sum(map(_estimate_event_bytes, files)),
+            feedback_names=_read_feedback_names(files),
         )
-        for request in requests
+        for files in days
     ]
 
 
 def _read_feedback_names(files: Iterable[DataFile]) -> frozenset[str]:
-    """Return the keys of the `feedback` column in `files` of `events` or `feedback`."""
+    """Return the keys of the `feedback` column in `files` of `events`."""
     names: set[str] = set()
     for file in files:
         with _open_file(file) as parquet:

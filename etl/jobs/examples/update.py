@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from etl.engine.exchange import Exchange
 from etl.engine.tasks import Stage, count_tasks, plan_tasks, run_tasks
+from etl.jobs.examples.attributed_feedback import stage_attributed_feedback
 from etl.jobs.examples.building import BuildOptions, DayBuild, build_days
 from etl.jobs.examples.day_inputs import LabelInputs
 from etl.jobs.examples.history import (
@@ -22,14 +23,13 @@ from etl.jobs.examples.history import (
     get_history_window,
 )
 from etl.jobs.examples.sources import ExampleSources
-from etl.jobs.examples.summaries import InputSummary, SummaryRequest, summarize_days
-from etl.jobs.examples.untimed_feedback import UntimedFeedback, locate_untimed_feedback
+from etl.jobs.examples.summaries import InputSummary, summarize_days
 from etl.jobs.examples.user_features import UserFeatureTable
 from etl.jobs.forget.denylist import Denylist
-from etl.schemas import EVENTS, EXAMPLES, FEEDBACK, LABELS, USER_DAYS, get_history_table
+from etl.schemas import EVENTS, EXAMPLES, LABELS, USER_DAYS, get_history_table
 from etl.tables.data_files import DataFileWriter, select_schema
 from etl.tables.scan import scan_files
-from etl.tables.snapshot import LakeSnapshot, TableChange, exclude_files
+from etl.tables.snapshot import LakeSnapshot, TableChange
 from etl.tables.staged_results import read_staged_results
 from safro.lake.delta_files import DataFile
 from safro.lake.example_records import ExampleDay, merge_exclusions
@@ -67,18 +67,13 @@ class ExamplesUpdater:
         self._feature_table = feature_table
         self._feature_files: Mapping[date, Sequence[str]] = {}
         self._previous = sources.manifest.example_days
-        self._untimed_files = [f for f in snapshot.list_files(FEEDBACK) if not f.partition["day"]]
         self._example_files: dict[date, list[DataFile]] = defaultdict(list)
         for file in snapshot.list_files(EXAMPLES):
             self._example_files[get_shard_day(file.partition["shard"])].append(file)
 
     def stage_changes(self) -> ExamplesUpdate:
         """Stage the outdated days, the removal of those that left the window, and `history`."""
-        event_files = self._snapshot.list_files(EVENTS)
-        untimed = locate_untimed_feedback(
-            self._spark, self._snapshot.lake, self._untimed_files, event_files
-        )
-        records, summaries = self._plan_days(untimed)
+        records, summaries = self._plan_days()
         feedback_names = self._find_observed_objectives(records)
         if feedback_names != self._find_observed_objectives(self._previous):
             # Every day stores NaN for an objective that has no feedback, and 0 once it has some.
@@ -88,9 +83,9 @@ class ExamplesUpdater:
 
         options = BuildOptions(
             self._sources.fusion,
+            self._sources.feedback,
             feedback_names,
-            self._sources.attribution_window_s,
-            untimed.ambiguous,
+            stage_attributed_feedback(self._spark, self._snapshot, self._sources, rebuilt),
             self._sources.weight_orders,
         )
         builds = [self._plan_build(day, summaries[day].event_bytes) for day in rebuilt]
@@ -147,53 +142,37 @@ class ExamplesUpdater:
             denylist = Denylist.read(lake, sources.manifest)
             self._feature_files = self._feature_table.stage_days(lake, days, denylist)
 
-    def _plan_days(
-        self, untimed: UntimedFeedback
-    ) -> tuple[dict[date, ExampleDay], dict[date, InputSummary]]:
+    def _plan_days(self) -> tuple[dict[date, ExampleDay], dict[date, InputSummary]]:
         """Return each day's record, with its old counts, and a summary of each changed day."""
         records, changed_days = {}, []
         for day in self._sources.list_days():
             previous = self._previous.get(day, ExampleDay())
-            source = self._sources.digest_day(day, untimed.day_hashes[day])
+            source = self._sources.digest_day(day)
             records[day] = previous.model_copy(update={"source": source})
             if source != previous.source:
                 changed_days.append(day)
         summaries = self._summarize_days(changed_days)
         for day, summary in summaries.items():
-            names = summary.feedback_names | {n for d, n in untimed.day_names if d == day}
-            records[day] = records[day].model_copy(update={"feedback_names": tuple(sorted(names))})
+            names = tuple(sorted(summary.feedback_names))
+            records[day] = records[day].model_copy(update={"feedback_names": names})
         return records, summaries
 
     def _find_observed_objectives(self, records: Mapping[date, ExampleDay]) -> set[str]:
         names = {name for record in records.values() for name in record.feedback_names}
+        names.update(self._sources.feedback.last_mature_days)
         return names.intersection(self._sources.fusion.objectives)
 
     def _summarize_days(self, days: Sequence[date]) -> dict[date, InputSummary]:
-        requests = []
-        for day in days:
-            event_files = self._snapshot.list_files(EVENTS, day, day)
-            feedback_files = self._snapshot.list_files(
-                FEEDBACK, *self._sources.get_feedback_days(day)
-            )
-            requests.append(SummaryRequest(event_files, feedback_files))
+        day_files = [self._snapshot.list_files(EVENTS, day, day) for day in days]
         sizes = [self._sources.manifest.days[day].searches * _NARROW_ROW_BYTES for day in days]
-        groups = plan_tasks(self._spark, requests, sizes)
+        groups = plan_tasks(self._spark, day_files, sizes)
         summaries = chain.from_iterable(run_tasks(self._spark, summarize_days, groups))
         return dict(zip(days, summaries, strict=True))
 
     def _plan_build(self, day: date, event_bytes: int) -> DayBuild:
-        list_files = self._snapshot.list_files
-        event_files = list_files(EVENTS, day, day + timedelta(days=1))
-        feedback_files = list_files(FEEDBACK, *self._sources.get_feedback_days(day))
-        feedback_files += self._untimed_files
-        nearby_files = list_files(EVENTS, *self._sources.get_competing_days(day))
         return DayBuild(
             labels=self._get_label_inputs(day),
-            event_files=event_files,
-            competing_event_files=exclude_files(nearby_files, event_files)
-            if feedback_files
-            else [],
-            feedback_files=feedback_files,
+            event_files=self._snapshot.list_files(EVENTS, day, day + timedelta(days=1)),
             byte_count=event_bytes,
             shard_count=min(event_bytes // _SHARD_BYTES + 1, MAX_SHARDS_PER_DAY),
         )

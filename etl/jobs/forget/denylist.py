@@ -8,11 +8,12 @@ import math
 import re
 import secrets
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from datetime import date
+from datetime import date, datetime, time
 from json import JSONDecodeError, loads
 from typing import Literal, NamedTuple, Self
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
@@ -20,10 +21,10 @@ import pyarrow.compute as pc
 
 from etl.schemas import FEEDBACK, FORGOTTEN, REJECTS, Table
 from etl.settings import InputSettings
-from etl.tables.data_files import DataFileWriter, read_data_files
+from etl.tables.data_files import DataFileWriter, read_data_files, select_schema
 from etl.tables.snapshot import LakeSnapshot, TableChange
 from safro.errors import CorruptFileError
-from safro.identity import normalize_id
+from safro.identity import UUID_PATTERN, normalize_id
 from safro.lake import layout, storage
 from safro.lake.manifest import Manifest
 
@@ -38,6 +39,10 @@ _ID_END = re.compile(rf"(?:\.0+)?(?!{_ID_CHARACTER})")
 _FIELD = re.compile(r"""[^\s,;"{}\[\]]+""")
 _WORD = re.compile(r"[^\s,;|:\"{}\[\]]+")
 _ESCAPE = re.compile(r'(?:\\u[0-9a-fA-F]{4})+|\\.|""')
+_UUID = re.compile(UUID_PATTERN, re.IGNORECASE)
+_REQUEST_SCHEMA = pa.schema(
+    [("search_id", pa.string()), *select_schema(FORGOTTEN, ["day", "ts", "replaced"])]
+)
 
 
 class DenylistEntry(NamedTuple):
@@ -45,24 +50,32 @@ class DenylistEntry(NamedTuple):
 
     digest: str
     length: int | None  # of the id, to find it in a malformed line; None if unknown
-    day: date | None  # of a search whose id other users may also have; None matches every day
+    day: date | None = None  # of a search, whose id other users may also have
+    ts: datetime | None = None
+    replaced: bool | None = None  # if so, a request of `day` that has the id now supersedes it
 
 
 class Denylist:
     """An immutable, picklable set of forgotten users and their searches. Falsy when empty."""
 
-    def __init__(self, key: bytes, entries: Iterable[DenylistEntry] = (), lag_days: int = 1):
-        """`lag_days` is how many days after its search a feedback row can be attributed to it."""
-        self._key, self._lag_days = key, lag_days
-        self._entries = frozenset(entries)
-        self._days_by_digest: dict[str, set[date | None]] = defaultdict(set)
-        for entry in self._entries:
-            self._days_by_digest[entry.digest].add(entry.day)
-        self._lengths = sorted({entry.length for entry in self._entries if entry.length})
-        self._has_unknown_spellings = any(entry.length is None for entry in self._entries)
+    def __init__(
+        self,
+        key: bytes,
+        entries: Iterable[DenylistEntry] = (),
+        lag_days: int = 1,
+        timezone: str = "UTC",
+    ):
+        """`lag_days` is how many days after its search a rejected line can be its feedback."""
+        self._key, self._lag_days, self._timezone = key, lag_days, timezone
+        self.entries = frozenset(entries)
+        self._entries_by_digest: dict[str, list[DenylistEntry]] = defaultdict(list)
+        for entry in self.entries:
+            self._entries_by_digest[entry.digest].append(entry)
+        self._lengths = sorted({entry.length for entry in self.entries if entry.length})
+        self._has_unknown_spellings = any(entry.length is None for entry in self.entries)
 
     def __len__(self) -> int:
-        return len(self._entries)
+        return len(self.entries)
 
     @classmethod
     def read(cls, lake: str, manifest: Manifest | None) -> Self:
@@ -80,7 +93,9 @@ class Denylist:
                 )
             key = secrets.token_bytes(_KEY_BYTES)
         window_s = InputSettings(**manifest.settings.get("input", {})).attribution_window_s
-        return cls(key, entries, math.ceil(window_s / 86_400))
+        return cls(
+            key, entries, math.ceil(window_s / 86_400), manifest.settings.get("timezone", "UTC")
+        )
 
     def stage_change(self, snapshot: LakeSnapshot, writer: DataFileWriter) -> TableChange:
         """Save the key and stage the entries. Return the change that overwrites `forgotten`."""
@@ -90,39 +105,54 @@ class Denylist:
 
     def to_rows(self) -> pa.Table:
         """Return the rows of the table `forgotten`, sorted by digest."""
-        return _to_rows(self._entries).sort_by("digest")
+        return _to_rows(self.entries).sort_by("digest")
 
     def with_entries(self, rows: pa.Table) -> Self:
         """Return this denylist extended with rows of the table `forgotten`."""
-        return type(self)(self._key, self._entries.union(_to_entries(rows)), self._lag_days)
+        return self._with_all_entries(self.entries.union(_to_entries(rows)))
 
     def apply_key(self) -> Self:
         """Return this denylist with its key applied to digests that are plain SHA-256."""
         entries = (
-            e._replace(digest=_apply_key(self._key, bytes.fromhex(e.digest))) for e in self._entries
+            e._replace(digest=_apply_key(self._key, bytes.fromhex(e.digest))) for e in self.entries
         )
-        return type(self)(self._key, entries, self._lag_days)
+        return self._with_all_entries(entries)
 
     def with_users(self, user_ids: Iterable[str]) -> Self:
         """Return this denylist extended with `user_ids`, in any spelling of a number."""
         ids = filter(None, (normalize_id(user_id, ()) for user_id in user_ids))
-        return self.with_entries(_to_rows(self._create_entry("user", id_, None) for id_ in ids))
+        return self.with_entries(_to_rows(self._create_entry("user", id_) for id_ in ids))
 
-    def digest_searches(self, events: pa.Table, any_day: bool = False) -> pa.Table:
-        """Return `forgotten` rows for the search ids of forgotten users in `events`.
+    def with_replaced_days(self, days: Collection[date]) -> Self:
+        """Return this denylist with the searches of `days` marked as `replaced`."""
+        return self._with_all_entries(
+            e._replace(replaced=True) if e.day in days else e for e in self.entries
+        )
 
-        Feedback may name only its search. Unless `any_day`, an entry matches feedback only within
-        the attribution window of the search's `day`, since another user may have the same id.
-        """
-        searches = events.select(["search_id", "day"]).filter(self.match_users(events["user_id"]))
+    def digest_searches(self, events: pa.Table) -> pa.Table:
+        """Return `forgotten` rows for the requests of forgotten users in `events`."""
+        rows = events.select(["search_id", "day", "ts"]).filter(self.match_users(events["user_id"]))
         return _to_rows(
             {
-                self._create_entry(
-                    "search", search["search_id"], None if any_day else search["day"]
+                self._create_entry("search", row["search_id"])._replace(
+                    day=row["day"], ts=row["ts"]
                 )
-                for search in searches.to_pylist()
-                if search["search_id"]
+                for row in rows.drop_null().to_pylist()
             }
+        )
+
+    def list_requests(self, search_ids: pa.ChunkedArray) -> pa.Table:
+        """Return the forgotten requests with one of `search_ids`: search_id, day, ts and replaced.
+
+        An entry of an earlier format has no time. It gets the start of its day, or of 1970.
+        """
+        rows = {
+            (search_id, entry.day, entry.ts or self._get_day_start(entry.day), bool(entry.replaced))
+            for search_id in pc.unique(search_ids).drop_null().to_pylist()
+            for entry in self._find_entries("search", search_id)
+        }
+        return pa.Table.from_pylist(
+            [dict(zip(_REQUEST_SCHEMA.names, row, strict=True)) for row in rows], _REQUEST_SCHEMA
         )
 
     def match_users(self, user_ids: pa.Array | pa.ChunkedArray) -> np.ndarray:
@@ -132,30 +162,23 @@ class Denylist:
         return np.array(pc.is_in(user_ids, pa.array(matches, pa.string())), dtype=bool)
 
     def match_rows(self, table: Table, rows: pa.Table) -> np.ndarray:
-        """Return a bool array [n]: whether each row of `table` is a forgotten user's.
+        """Return a bool array [n]: whether each row of `table` names a forgotten user.
 
-        `rows` needs the columns that `list_identifying_columns` returns.
+        `rows` needs the columns that `list_identifying_columns` returns. For feedback that names
+        only a search, see `etl.jobs.forget.feedback_rows`.
         """
         is_match = self.match_users(rows["user_id"])
-        if not self or table not in (FEEDBACK, REJECTS):
+        if not self or table != REJECTS:
             return is_match
-        is_unattributed = pc.is_null(rows["user_id"])
-        if table == REJECTS:
-            # A malformed line may have its user in any field. A log row without a user has none.
-            is_anonymous = pc.and_(
-                pc.equal(rows["source"], "log"), pc.equal(rows["reason"], "no_user")
-            )
-            is_misparsed = pc.is_in(rows["reason"], pa.array(["malformed", "unreadable_time"]))
-            is_unattributed = pc.and_not(pc.or_(is_unattributed, is_misparsed), is_anonymous)
+        # A malformed line may have its user in any field. A log row without a user has none.
+        is_anonymous = pc.and_(pc.equal(rows["source"], "log"), pc.equal(rows["reason"], "no_user"))
+        is_misparsed = pc.is_in(rows["reason"], pa.array(["malformed", "unreadable_time"]))
+        is_unattributed = pc.and_not(
+            pc.or_(pc.is_null(rows["user_id"]), is_misparsed), is_anonymous
+        )
         indices = np.flatnonzero(np.array(is_unattributed, dtype=bool) & ~is_match)
-        candidates = rows.select(list_identifying_columns(table)).take(indices).to_pylist()
-        if table == FEEDBACK:
-            matches = [
-                self._contains_id("search", row["search_id"], row["day"]) for row in candidates
-            ]
-        else:
-            matches = [self._match_line(r["content"], r["source"], r["day"]) for r in candidates]
-        is_match[indices] = matches
+        lines = rows.select(list_identifying_columns(table)).take(indices).to_pylist()
+        is_match[indices] = [self._match_line(r["content"], r["source"], r["day"]) for r in lines]
         return is_match
 
     def _match_line(self, line: str | None, source: str, day: date | None) -> bool:
@@ -176,20 +199,29 @@ class Denylist:
                     yield line[start:end]
 
     def _contains_id(self, id_type: IdType, text: str | None, day: date | None = None) -> bool:
-        if not text:
-            return False
+        return any(
+            day is None or entry.day is None or 0 <= (day - entry.day).days <= self._lag_days
+            for entry in self._find_entries(id_type, text or "")
+        )
+
+    def _find_entries(self, id_type: IdType, text: str) -> Iterator[DenylistEntry]:
         canonical = normalize_id(text, ()) or text
         spellings = {text, canonical}
         if self._has_unknown_spellings and canonical.isascii() and canonical.isdigit():
             spellings.update(_list_float_spellings(canonical))
-        return any(
-            day is None or search_day is None or 0 <= (day - search_day).days <= self._lag_days
-            for spelling in spellings
-            for search_day in self._days_by_digest.get(self._compute_digest(id_type, spelling), ())
-        )
+        if id_type == "search" and _UUID.fullmatch(text):
+            spellings.update((text.lower(), text.upper()))
+        for spelling in spellings:
+            yield from self._entries_by_digest.get(self._compute_digest(id_type, spelling), ())
 
-    def _create_entry(self, id_type: IdType, text: str, day: date | None) -> DenylistEntry:
-        return DenylistEntry(self._compute_digest(id_type, text), len(text), day)
+    def _get_day_start(self, day: date | None) -> datetime:
+        return datetime.combine(day or date(1970, 1, 1), time(), ZoneInfo(self._timezone))
+
+    def _with_all_entries(self, entries: Iterable[DenylistEntry]) -> Self:
+        return type(self)(self._key, entries, self._lag_days, self._timezone)
+
+    def _create_entry(self, id_type: IdType, text: str) -> DenylistEntry:
+        return DenylistEntry(self._compute_digest(id_type, text), len(text))
 
     def _compute_digest(self, id_type: IdType, text: str) -> str:
         message = f"{id_type}:{text}".encode(errors="surrogatepass")
@@ -200,7 +232,7 @@ def list_identifying_columns(table: Table) -> list[str]:
     """Return the columns of `table` that `Denylist.match_rows` reads."""
     if table == REJECTS:
         return ["user_id", "source", "reason", "content", "day"]
-    return ["user_id", "search_id", "day"] if table == FEEDBACK else ["user_id"]
+    return ["user_id"]
 
 
 def _get_key_path(lake: str) -> str:

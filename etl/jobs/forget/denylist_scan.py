@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from datetime import date
 
 import pyarrow as pa
-import pyarrow.compute as pc
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
@@ -18,23 +17,15 @@ from etl.tables.snapshot import LakeSnapshot
 def extend_denylist(
     spark: SparkSession, snapshot: LakeSnapshot, denylist: Denylist, user_ids: Sequence[str]
 ) -> tuple[Denylist, pa.Table]:
-    """Return `denylist` with the users and their search ids, and the keys of their events.
+    """Return `denylist` with the users and their requests, and the keys of their events.
 
-    The ids let their feedback match. One that another user also has matches only feedback that is
-    close to the search in time. The keys are the distinct `user_id`, `search_id` and `day`.
+    The keys are the distinct `user_id`, `search_id`, `day` and `ts`.
     """
-    events = read_table(spark, snapshot, EVENTS).select("user_id", "search_id", "day")
+    events = read_table(spark, snapshot, EVENTS).select("user_id", "search_id", "day", "ts")
     users = F.broadcast(spark.createDataFrame(pa.table({"user_id": user_ids})))
-    user_events = events.join(users, "user_id", "semi").distinct()
-    others = events.join(users, "user_id", "anti").join(user_events, "search_id", "semi")
-    rows, shared = user_events.toArrow(), others.select("search_id").distinct().toArrow()
-    is_shared = pc.is_in(rows["search_id"], shared["search_id"])
+    rows = events.join(users, "user_id", "semi").distinct().toArrow()
     denylist = denylist.with_users(user_ids)
-    entries = [
-        denylist.digest_searches(rows.filter(is_shared)),
-        denylist.digest_searches(rows.filter(pc.invert(is_shared)), any_day=True),
-    ]
-    return denylist.with_entries(pa.concat_tables(entries)), rows
+    return denylist.with_entries(denylist.digest_searches(rows)), rows
 
 
 def find_matching_days(

@@ -11,14 +11,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl.arrays import combine_chunks
+from etl.feedback.rules import FeedbackRules
 from etl.jobs.forget.denylist import Denylist
+from etl.jobs.forget.feedback_rows import find_forgotten_feedback
 from etl.jobs.label.ingestion import StagedInputs, drop_denylisted_rows
 from etl.jobs.label.update import UpdateContext, compute_update
-from etl.schemas import EXAMPLES, TABLES, Table, get_history_table
+from etl.schemas import EVENTS, EXAMPLES, FEEDBACK, TABLES, Table, get_history_table
 from etl.tables.data_files import DataFileWriter, read_data_files
 from etl.tables.scan import distribute_files
 from etl.tables.snapshot import LakeSnapshot, LakeUpdate, TableChange
-from etl.tables.staging import rewrite_files
+from etl.tables.staging import TableRows, rewrite_files
 from safro.identity import normalize_user_ids
 from safro.lake import storage
 from safro.lake.delta_files import DataFile, read_footer
@@ -28,17 +30,34 @@ if TYPE_CHECKING:
 
 
 def remove_denylisted_rows(
-    context: UpdateContext, denylist: Denylist, days_by_table: Mapping[str, Collection[date | None]]
+    context: UpdateContext,
+    denylist: Denylist,
+    days_by_table: Mapping[str, Collection[date | None]],
+    rules: FeedbackRules,
 ) -> LakeUpdate:
-    """Stage `days_by_table` of the input tables without the rows of `denylist`, and relabel."""
-    through = context.manifest.through
+    """Stage `days_by_table` of the input tables without the rows of `denylist`, and relabel.
+
+    The feedback that joins its requests is removed too.
+    """
+    through, list_files = context.manifest.through, context.snapshot.list_files
     assert through is not None
+    feedback = find_forgotten_feedback(
+        context.spark, denylist, list_files(FEEDBACK), list_files(EVENTS), rules
+    )
+    days_by_table = {
+        **days_by_table,
+        FEEDBACK.name: {*days_by_table[FEEDBACK.name], *feedback.days},
+    }
     files = {
-        name: [f for f in context.snapshot.list_files(TABLES[name]) if f.partition["day"] in days]
+        name: [file for file in list_files(TABLES[name]) if file.partition["day"] in days]
         for name, days in days_by_table.items()
     }
-    edit = partial(drop_denylisted_rows, denylist)
-    rewrite = rewrite_files(context.spark, context.file_writer, files, edit)
+
+    def drop_rows(table: Table, rows: pa.Table) -> TableRows:
+        for _, remaining in drop_denylisted_rows(denylist, table, rows):
+            yield from feedback.drop_rows(table, remaining)
+
+    rewrite = rewrite_files(context.spark, context.file_writer, files, drop_rows)
     return compute_update(context, rewrite, StagedInputs.merge_parts([]), through)
 
 

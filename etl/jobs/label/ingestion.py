@@ -11,13 +11,16 @@ import pyarrow as pa
 
 from etl.engine.exchange import reduce_values
 from etl.engine.tasks import Stage, plan_tasks
+from etl.feedback.rules import FeedbackRules
 from etl.ingest.parser import ParsedBatch, RowParser
 from etl.ingest.planning import IngestPlan
 from etl.ingest.statistics import IngestStatistics, merge_statistics
 from etl.jobs.forget.denylist import Denylist
+from etl.jobs.forget.feedback_rows import find_forgotten_feedback
 from etl.schemas import ACTIVITY, EVENTS, FEEDBACK, FORGOTTEN, REJECTS, Table
 from etl.tables.data_files import COMPRESSION_RATIO, DataFileWriter
 from etl.tables.staging import (
+    RowEdit,
     StagedFile,
     TableRows,
     count_rows,
@@ -26,6 +29,7 @@ from etl.tables.staging import (
     stage_input_rows,
 )
 from safro.lake import storage
+from safro.lake.delta_files import DataFile
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -76,15 +80,32 @@ def stage_inputs(
     inputs = StagedInputs.merge_parts(
         reduce_values(stage.map(stage_batches), StagedInputs.merge_parts) for stage in stages
     )
-    if inputs.denylist_entries.num_rows:
-        inputs = _filter_again(
-            spark, writer, inputs, denylist.with_entries(inputs.denylist_entries)
-        )
-    return inputs
+    if not inputs.denylist_entries.num_rows:
+        return inputs
+    # A rejected line may name only a search which this run added.
+    edit = partial(drop_denylisted_rows, denylist.with_entries(inputs.denylist_entries))
+    return _edit_staged_rows(
+        spark, writer, inputs, REJECTS, select_files(inputs.files, REJECTS), edit
+    )
+
+
+def drop_forgotten_feedback(
+    spark: SparkSession,
+    writer: DataFileWriter,
+    inputs: StagedInputs,
+    denylist: Denylist,
+    event_files: Sequence[DataFile],
+    rules: FeedbackRules,
+) -> StagedInputs:
+    """Return `inputs` without the feedback that joins a forgotten request, given all others."""
+    files = select_files(inputs.files, FEEDBACK)
+    forgotten = find_forgotten_feedback(spark, denylist, files, event_files, rules)
+    files = [file for file in files if file.partition["day"] in forgotten.days]
+    return _edit_staged_rows(spark, writer, inputs, FEEDBACK, files, forgotten.drop_rows)
 
 
 def drop_denylisted_rows(denylist: Denylist, table: Table, rows: pa.Table) -> TableRows:
-    """Yield `table` with those of its `rows` that belong to no forgotten user."""
+    """Yield `table` with those of its `rows` that name no forgotten user."""
     yield table, rows.filter(~denylist.match_rows(table, rows))
 
 
@@ -119,17 +140,26 @@ def _stage_batches(
     )
 
 
-def _filter_again(
-    spark: SparkSession, writer: DataFileWriter, inputs: StagedInputs, denylist: Denylist
+def _edit_staged_rows(
+    spark: SparkSession,
+    writer: DataFileWriter,
+    inputs: StagedInputs,
+    table: Table,
+    files: Sequence[DataFile],
+    edit: RowEdit,
 ) -> StagedInputs:
-    """Drop the feedback and rejects that name only a search which this run added to `denylist`."""
-    files = {table.name: select_files(inputs.files, table) for table in (FEEDBACK, REJECTS)}
-    rewritten = rewrite_files(spark, writer, files, partial(drop_denylisted_rows, denylist)).added
-    for file in chain.from_iterable(files.values()):
-        storage.delete_path(file.location)
-    dropped_count = count_rows(inputs.files, FEEDBACK) - count_rows(rewritten, FEEDBACK)
+    """Return `inputs` with `edit` applied to its `files` of `table`, to drop forgotten rows."""
+    if not files:
+        return inputs
+    added = rewrite_files(spark, writer, {table.name: files}, edit).added
+    locations = {file.location for file in files}
+    storage.delete_files(locations)
+    dropped_count = sum(file.rows for file in files) - count_rows(added, table)
     return replace(
         inputs,
-        files=[*(staged for staged in inputs.files if staged.table_name not in files), *rewritten],
-        forgotten_counts=inputs.forgotten_counts + Counter({FEEDBACK.name: dropped_count}),
+        files=[
+            *(staged for staged in inputs.files if staged.file.location not in locations),
+            *added,
+        ],
+        forgotten_counts=inputs.forgotten_counts + Counter({table.name: dropped_count}),
     )

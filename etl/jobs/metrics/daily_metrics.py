@@ -36,13 +36,13 @@ def compute_daily_metrics(
 def _compute_count_metrics(
     manifest: Manifest, day: date, totals: DayTotals
 ) -> Iterator[DailyMetric]:
-    stats = manifest.days[day]
+    stats, feedback = manifest.days[day], manifest.get_feedback_day(day)
     human_searches = stats.searches - stats.automated
     ratios = {
         "reject_share": (totals.rejected_rows, manifest.event_days[day] + totals.rejected_rows),
         "reformulation_rate": (stats.reformulated, human_searches),
         "retention_rate": (stats.retained, stats.labelled),
-        "feedback_match_rate": (totals.matched_feedback_rows, totals.feedback_rows),
+        "feedback_match_rate": (feedback.matched_rows, feedback.rows),
     }
     for name, (numerator, denominator) in ratios.items():
         if denominator:

@@ -8,8 +8,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from etl.jobs.label.feedback_matches import count_matched_feedback, select_matchable_events
-from etl.schemas import EVENTS, FEEDBACK, REJECTS, Table
+from etl.schemas import EVENTS, REJECTS, Table
 from etl.tables.scan import read_table
 from etl.tables.snapshot import LakeSnapshot
 from safro.digest import digest_values
@@ -24,8 +23,6 @@ class DayTotals(BaseModel):
     """One day's totals."""
 
     rejected_rows: int = 0  # of the log
-    feedback_rows: int = 0
-    matched_feedback_rows: int = 0
     score_moments: dict[str, list[float]] = {}  # count, sum and sum of squares of asinh(score)
 
 
@@ -33,17 +30,13 @@ _CACHE = TypeAdapter(dict[str, DayTotals])  # by the digest of a day's inputs
 
 
 class DayTotalsReader:
-    """Reads the totals of `snapshot`, given the scores' names and the attribution window."""
+    """Reads the totals of `snapshot`, given the scores' names."""
 
     def __init__(
-        self,
-        spark: SparkSession,
-        snapshot: LakeSnapshot,
-        objectives: Sequence[str],
-        window_s: float,
+        self, spark: SparkSession, snapshot: LakeSnapshot, objectives: Sequence[str]
     ) -> None:
         self._spark, self._snapshot = spark, snapshot
-        self._objectives, self._window_s = objectives, window_s
+        self._objectives = objectives
         self._cache_location = storage.join_path(snapshot.lake, "quality", "day_totals.json")
 
     def read_totals(self, days: Sequence[date]) -> dict[date, DayTotals]:
@@ -63,16 +56,11 @@ class DayTotalsReader:
 
     def _digest_inputs(self, day: date) -> str:
         """Data files are immutable and uniquely named, so their names identify the rows."""
-        files = self._list_files(FEEDBACK, [day])
-        files += select_matchable_events(files, self._snapshot.list_files(EVENTS), self._window_s)
-        files += self._list_files(EVENTS, [day]) + self._list_files(REJECTS, [day])
+        files = self._list_files(EVENTS, [day]) + self._list_files(REJECTS, [day])
         names = sorted(file.location.rpartition("/")[2] for file in files)
-        return digest_values(_CACHE_VERSION, day, self._objectives, self._window_s, names)
+        return digest_values(_CACHE_VERSION, day, self._objectives, names)
 
     def _compute_totals(self, days: Sequence[date]) -> dict[date, DayTotals]:
-        spark, snapshot = self._spark, self._snapshot
-        feedback_files, event_files = self._list_files(FEEDBACK, days), snapshot.list_files(EVENTS)
-        matched = count_matched_feedback(spark, feedback_files, event_files, self._window_s)
         rejected, moments = Counter[date](), {}
         if self._list_files(REJECTS, days):
             rejects = self._read_days(REJECTS, days).where(F.col("source") == "log")
@@ -82,8 +70,6 @@ class DayTotalsReader:
         return {
             day: DayTotals(
                 rejected_rows=rejected[day],
-                feedback_rows=sum(f.rows for f in feedback_files if f.partition["day"] == day),
-                matched_feedback_rows=matched[day],
                 score_moments={
                     name: moments.get((name, day), [0, 0, 0]) for name in self._objectives
                 },

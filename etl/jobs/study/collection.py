@@ -5,6 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from etl.engine.exchange import reduce_by_key, reduce_values
+from etl.feedback.rules import FeedbackRules
 from etl.jobs.study.kernel import LABEL_COLUMNS, StudyKernel, StudySums
 from etl.jobs.user_sums.sources import (
     attribute_requests,
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 
 def collect_study_sums(
-    spark: SparkSession, snapshot: LakeSnapshot, kernel: StudyKernel, attribution_window_s: float
+    spark: SparkSession, snapshot: LakeSnapshot, kernel: StudyKernel, rules: FeedbackRules
 ) -> StudySums | None:
     """Return the sums over all users, or None if the cohort has no search."""
     cohort, label_files = kernel.cohort, snapshot.list_files(LABELS)
@@ -34,9 +35,7 @@ def collect_study_sums(
             lambda _, parts: compute_population_baseline(list(parts), kernel.definitions[0]),
         )
     activity = scan_by_user(spark, ACTIVITY, snapshot.list_files(ACTIVITY), ("user_id", "day"))
-    clicks = attribute_requests(
-        spark, snapshot, cohort.first_day, cohort.last_day, attribution_window_s
-    )
+    clicks = attribute_requests(spark, snapshot, cohort.first_day, cohort.last_day, rules)
     users = shuffle_by_user([labels, activity, clicks], partition_count)
     return reduce_values(users.map(partial(kernel.sum_partition, populations)), _add_sums)
 

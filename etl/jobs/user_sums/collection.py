@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from etl.engine.exchange import reduce_values
+from etl.feedback.rules import FeedbackRules
 from etl.jobs.user_sums.kernel import (
     LABEL_COLUMNS,
     NO_ARM,
@@ -47,7 +48,7 @@ def collect_arm_sums(
     lake: str,
     manifest: Manifest,
     plan: ComparisonPlan,
-    attribution_window_s: float,
+    rules: FeedbackRules,
     assignments: Sequence[UserSource] = (),
 ) -> list[ArmSums]:
     """Return the sums of each arm of `plan`. The driver's memory does not grow with the users.
@@ -72,7 +73,7 @@ def collect_arm_sums(
         snapshot,
         plan.start - timedelta(days=plan.pre_period_days),
         last_day,
-        attribution_window_s,
+        rules,
         first_model_day=plan.start if plan.models else date.max,
     )
     labels = scan_by_user(spark, LABELS, label_files, LABEL_COLUMNS)

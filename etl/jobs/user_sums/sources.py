@@ -3,48 +3,45 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import date, timedelta
-from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl.arrays import combine_chunks, hash_strings
+from etl.arrays import hash_strings
 from etl.engine.exchange import Exchange, NamedTable, Tables
 from etl.engine.tasks import Stage, count_tasks
-from etl.feedback import attribute_feedback, get_max_attribution_lag
-from etl.jobs.examples.candidates import sum_feedback
-from etl.labels.requests import REQUEST_COLUMNS, find_requests
-from etl.schemas import EVENTS, FEEDBACK, TABLES, Table
+from etl.feedback.attribution import MatchOutcome
+from etl.feedback.join import (
+    EVENT_COLUMNS,
+    LISTING_COLUMNS,
+    FeedbackJoin,
+    join_feedback,
+    list_feedback_names,
+)
+from etl.feedback.rules import FeedbackRules
+from etl.jobs.examples.candidate_feedback import compute_amounts
+from etl.jobs.examples.candidates import merge_candidates
+from etl.jobs.feedback.shuffle import select_matchable_events, shuffle_by_search
+from etl.schemas import EVENTS, FEEDBACK, Table
 from etl.tables.data_files import select_schema
 from etl.tables.scan import scan_files
-from etl.tables.snapshot import LakeSnapshot
+from etl.tables.snapshot import LakeSnapshot, exclude_files
 from safro.lake.delta_files import DataFile
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
 USER_KEY = "user_key"
-_REQUEST_KEY = "request_key"
-_COLUMNS = {
-    EVENTS.name: (*REQUEST_COLUMNS, "day", "model", "item_ids", "positions", "feedback"),
-    FEEDBACK.name: ("search_id", "item_id", "user_id", "ts", "feedback"),
-}
-_BY_REQUEST = Exchange(
-    {
-        name: select_schema(TABLES[name], columns).append(pa.field(_REQUEST_KEY, pa.string()))
-        for name, columns in _COLUMNS.items()
-    },
-    _REQUEST_KEY,
-)
+_EVENT_COLUMNS = (*EVENT_COLUMNS, *LISTING_COLUMNS, "model", "feedback")
 _REQUEST_SCHEMA = select_schema(EVENTS, ("user_id", "day", "ts"))
 _REQUEST_SCHEMAS = {
     "requests": pa.schema([*_REQUEST_SCHEMA, ("model", pa.string())]),
     "amounts": pa.schema([*_REQUEST_SCHEMA, ("objective", pa.string()), ("value", pa.float64())]),
+    "matches": pa.schema([*_REQUEST_SCHEMA, ("objective", pa.string()), ("matched", pa.bool_())]),
 }
 _LABEL_ROW_BYTES = 200  # in a task, intermediate arrays included
-_COMPRESSION_RATIO = 2  # Arrow bytes of the columns read, per byte of a Parquet file
 
 
 class UserSource(NamedTuple):
@@ -95,60 +92,58 @@ def attribute_requests(
     snapshot: LakeSnapshot,
     first_day: date,
     last_day: date,
-    window_s: float,
+    rules: FeedbackRules,
     first_model_day: date = date.max,
 ) -> UserSource:
     """Return the result of a shuffle by search_id, which gives feedback its request's user.
 
     "requests" has one row per request from `first_model_day` on, and "amounts" one for each
-    request and `objective` with a non-zero `value`.
+    request and `objective` with a non-zero `value`, mature or not. "matches" has one for each
+    non-zero value of the `feedback` table, under the request that it joins or is nearest to, or
+    else under its own user and time.
     """
-    event_files = snapshot.list_files(EVENTS, first_day, last_day)
-    earliest, latest = first_day - timedelta(days=1), last_day + get_max_attribution_lag(window_s)
+    one_day, lag = timedelta(days=1), rules.max_lag
     feedback_files = [
         file
         for file in snapshot.list_files(FEEDBACK)
-        if earliest <= (file.partition.get("day") or first_day) <= latest
+        if first_day - one_day <= (file.partition["day"] or first_day) <= last_day + lag
     ]
-    stages = [
-        scan_files(spark, table, files, _COLUMNS[table.name]).map(partial(_add_request_key, table))
-        for table, files in ((EVENTS, event_files), (FEEDBACK, feedback_files))
-    ]
-    byte_count = _COMPRESSION_RATIO * sum(file.size for file in (*event_files, *feedback_files))
-    requests = _BY_REQUEST.shuffle(stages, count_tasks(spark, byte_count))
-    sum_amounts = partial(_sum_request_feedback, window_s, first_model_day)
-    return UserSource(_REQUEST_SCHEMAS, requests.flat_map(sum_amounts))
+    event_files = snapshot.list_files(EVENTS, first_day, last_day + one_day)
+    # Other days' requests may take a row by reusing its id, so their keys are read too.
+    matchable = select_matchable_events(feedback_files, snapshot.list_files(EVENTS), rules)
+    other_scan = exclude_files(matchable, event_files), EVENT_COLUMNS
+    partitions = shuffle_by_search(spark, feedback_files, (event_files, _EVENT_COLUMNS), other_scan)
+    is_in_range = (pc.field("day") >= first_day) & (pc.field("day") <= last_day)
+    tables = partitions.flat_map(lambda pair: sum_request_feedback(*pair, rules, first_model_day))
+    return UserSource(_REQUEST_SCHEMAS, tables.map(lambda t: (t[0], t[1].filter(is_in_range))))
+
+
+def sum_request_feedback(
+    feedback: pa.Table, events: pa.Table, rules: FeedbackRules, first_model_day: date
+) -> Iterator[NamedTable]:
+    """Yield the tables of `attribute_requests` for one partition."""
+    join = join_feedback(feedback, events, rules)
+    requests = join.requests
+    yield "requests", requests.filter(pc.greater_equal(requests["day"], first_model_day))
+    yield "matches", _list_matches(feedback, join)
+    if not (events.num_rows and (names := list_feedback_names([events, feedback]))):
+        return
+    candidates = merge_candidates(events, join.row_requests, len(requests), ())
+    totals = compute_amounts(events, candidates, join.matched_values, names, rules).by_request
+    for name, values in zip(names, totals.T, strict=True):
+        rows = requests.append_column("value", pa.array(values)).filter(values != 0)
+        yield "amounts", rows.append_column("objective", pa.repeat(name, rows.num_rows))
+
+
+def _list_matches(feedback: pa.Table, join: FeedbackJoin) -> pa.Table:
+    request_index, rows = (join.values[name].to_numpy() for name in ("request_index", "row"))
+    keys = pa.concat_tables(t.select(_REQUEST_SCHEMA.names) for t in (join.requests, feedback))
+    matches = keys.take(np.where(request_index >= 0, request_index, len(join.requests) + rows))
+    is_matched = pc.equal(join.values["outcome"], int(MatchOutcome.MATCHED))
+    matches = matches.append_column("objective", join.values["objective"])
+    return matches.append_column("matched", is_matched).drop_null()
 
 
 def _add_user_key(pair: NamedTable) -> NamedTable:
     name, rows = pair
     return name, rows.append_column(USER_KEY, pa.array(hash_users(rows["user_id"])))
-
-
-def _add_request_key(table: Table, rows: pa.Table) -> NamedTable:
-    keys = pc.coalesce(rows["search_id"], rows["user_id"])
-    return table.name, rows.append_column(_REQUEST_KEY, keys)
-
-
-def _sum_request_feedback(
-    window_s: float, first_model_day: date, tables: Mapping[str, pa.Table]
-) -> Iterator[tuple[str, pa.Table]]:
-    events, feedback = tables[EVENTS.name], tables[FEEDBACK.name]
-    if not events.num_rows:
-        return
-    index = find_requests(events)
-    requests = events.select(["user_id", "day", "ts", "search_id", "model"]).take(index.first_rows)
-    attributed = attribute_feedback(feedback, requests, window_s)
-    yield "requests", requests.filter(pc.greater_equal(requests["day"], first_model_day))
-
-    keys = (combine_chunks(rows["feedback"]).keys.unique() for rows in (events, feedback))
-    if not (names := sorted({name for values in keys for name in values.to_pylist()})):
-        return
-    # Scores are most of an event's bytes and do not affect the sums, so they are not shuffled.
-    scores = pa.nulls(events.num_rows, EVENTS.arrow_schema.field("scores").type)
-    events = events.append_column("scores", scores)
-    totals = sum_feedback(events, index.row_requests, len(requests), feedback, attributed, names)
-    for name, values in zip(names, totals.T.astype(np.float64), strict=True):
-        rows = requests.append_column("value", pa.array(values))
-        rows = rows.filter(np.isfinite(values) & (values != 0))
-        yield "amounts", rows.append_column("objective", pa.repeat(name, rows.num_rows))

@@ -1,11 +1,10 @@
 import math
-from datetime import UTC, datetime, time
 from pathlib import Path
 
 import pytest
 
 from etl.jobs.metrics.day_totals import DayTotalsReader
-from etl.schemas import EVENTS, FEEDBACK, REJECTS
+from etl.schemas import EVENTS, REJECTS
 from etl.tables.data_files import DataFileWriter
 from etl.tables.lake import Lake
 from etl.tables.snapshot import LakeSnapshot, TableChange
@@ -23,12 +22,8 @@ def append_rows(snapshot, table, rows):
     )
 
 
-def read_totals(spark, snapshot, objectives=("click",), window_s=3600):
-    return DayTotalsReader(spark, snapshot, objectives, window_s).read_totals(DAYS)
-
-
-def build_row(day, clock, **columns):
-    return {"day": day, "ts": datetime.combine(day, clock, UTC), "user_id": "u", **columns}
+def read_totals(spark, snapshot, objectives=("click",)):
+    return DayTotalsReader(spark, snapshot, objectives).read_totals(DAYS)
 
 
 @pytest.fixture
@@ -53,16 +48,6 @@ def test_only_changed_days_are_read_again(spark, snapshot):
     after = read_totals(spark, snapshot)
     assert after[DAYS[0]] == before[DAYS[0]]
     assert [after[day].score_moments["click"][0] for day in DAYS] == [2, 3, 2]
-
-
-def test_late_event_and_new_window_change_the_next_days_matches(spark, snapshot):
-    click = build_row(DAYS[1], time(0, 10), search_id="s", item_id="a")
-    snapshot = append_rows(snapshot, FEEDBACK, [click])
-    assert read_totals(spark, snapshot)[DAYS[1]].matched_feedback_rows == 0
-    request = build_row(DAYS[0], time(23, 50), search_id="s", query="q", item_ids=["a"])
-    snapshot = append_rows(snapshot, EVENTS, [request])
-    assert read_totals(spark, snapshot)[DAYS[1]].matched_feedback_rows == 1
-    assert read_totals(spark, snapshot, window_s=60)[DAYS[1]].matched_feedback_rows == 0
 
 
 def test_new_objective_and_damaged_cache_are_recomputed(spark, snapshot):

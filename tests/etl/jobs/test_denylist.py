@@ -3,7 +3,6 @@ import hashlib
 import io
 import json
 import pickle
-from datetime import date
 
 import pyarrow as pa
 import pytest
@@ -11,13 +10,14 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from etl.jobs.forget.denylist import Denylist
-from etl.schemas import EVENTS, FEEDBACK, FORGOTTEN, REJECTS
+from etl.schemas import EVENTS, FORGOTTEN, REJECTS
 from etl.tables.data_files import DataFileWriter
 from etl.tables.lake import Lake
 from etl.tables.snapshot import LakeSnapshot, TableChange
 from safro.errors import CorruptFileError
 from safro.identity import normalize_id
 from safro.lake.manifest import Manifest
+from tests.support.logs import START
 from tests.support.small_lake import commit_changes
 
 EMPTY = Denylist(b"k" * 32)
@@ -79,17 +79,10 @@ def test_match_rows_keeps_lines_of_users_with_a_longer_id():
     assert match_lines(EMPTY.with_users(["user:42"]), *lines) == [False] * 4
 
 
-def test_match_rows_keeps_other_users_feedback_on_a_reused_search_id():
-    events = [{"user_id": "ann", "search_id": "17", "day": date(2026, 3, 5)}]
+def test_match_rows_finds_a_search_id_only_in_lines_of_feedback():
+    events = [{"user_id": "ann", "search_id": "17", "day": START.date(), "ts": START}]
     denylist = EMPTY.with_users(["ann"])
     denylist = denylist.with_entries(denylist.digest_searches(create_rows(EVENTS, events)))
-    feedback = [
-        *({"search_id": "17", "day": date(2026, 3, day)} for day in (4, 5, 6, 7)),
-        {"search_id": "17"},
-        {"search_id": "17", "day": date(2026, 3, 5), "user_id": "bob"},
-    ]
-    actual = denylist.match_rows(FEEDBACK, create_rows(FEEDBACK, feedback))
-    assert actual.tolist() == [False, True, True, False, True, False]
     assert match_lines(denylist, "17,item", source="feedback") == [True]
     assert match_lines(denylist, "17,item") == [False]
 

@@ -87,7 +87,7 @@ def test_feedback_is_matched_and_stored_once_without_relabelling(cli, ranked_lak
     rows = [
         ("s3", "a", get_time(1, 310), 1),
         ("s3", "unlisted", get_time(1, 310), 1),
-        ("s3", "a", get_time(4), 1),
+        ("s3", "a", get_time(9), 1),
         ("unknown", "a", get_time(1, 310), 1),
     ]
     clicks = write_csv(tmp_path / "clicks.csv", rows, ("search_id", "item_id", "ts", "click"))

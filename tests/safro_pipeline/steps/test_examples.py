@@ -107,7 +107,7 @@ def test_late_feedback_joins_the_preceding_request(cli, lake):
     )
     assert publish_days(lake) == list(range(11))  # `click` has feedback now, so NaN becomes 0
     label_feedback(cli, lake, [("s5", "b", get_time(8, 5) - 120 * minute, 1)])
-    assert set(publish_days(lake)) <= {7, 8, 9}
+    assert publish_days(lake) == [7]
     assert read_clicks(lake) == {(2, "s0"), (7, "s5")}
     assert_equals_full_rebuild(lake)
 

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from etl.feedback.rules import FeedbackRules
 from etl.jobs.examples.packing import SEARCH_INDEX, pack_examples
 from etl.schemas import EXAMPLES
 from safro.fusion import Fusion
@@ -29,7 +30,9 @@ def pack_search(events, feedback=(), fusion=FUSION):
     ]
     searches = build_rows(EXAMPLES, [{"user_id": "u"}])
     orders = {2: FUSION.objectives, 3: ("quality", "price", "click")}
-    examples, exclusions = pack_examples(searches, *tables, Fusion(fusion), {"click"}, orders)
+    examples, exclusions = pack_examples(
+        searches, *tables, Fusion(fusion), FeedbackRules(1), {"click"}, orders
+    )
     assert len(examples) + sum(exclusion.search_count for exclusion in exclusions) == 1
     if exclusions:
         return exclusions[0].cause, exclusions[0].column
@@ -52,7 +55,7 @@ def test_candidates_are_sorted_by_item_id_in_flat_and_nested_logs(results, is_fl
 
 
 def test_separate_feedback_counts_its_largest_value_on_shown_results():
-    rows = [("a", 3), ("a", 2), ("b", 5), ("c", -4), ("unknown", 7), ("c", float("inf"))]
+    rows = [("a", 3), ("a", 2), ("b", 5), ("c", -4), ("unknown", 7)]
     block = pack_search([create_event(RESULTS)], rows)
     np.testing.assert_equal(block.feedback[0, :, 0], [3, nan, -4])
     assert block.feedback_totals[0, 0] == -1

@@ -1,11 +1,10 @@
 from datetime import timedelta
 
-import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from etl.feedback import AMBIGUOUS, UNMATCHED, attribute_feedback, find_matched_feedback
+from etl.feedback.attribution import MatchOutcome, attribute_feedback
 from etl.schemas import EVENTS, FEEDBACK
 from tests.support.logs import START
 from tests.support.tables import build_rows
@@ -14,7 +13,7 @@ WINDOW_S = 1000
 
 
 def build_table(table, rows):
-    """`rows` are (search id, user id, second, other columns) tuples."""
+    """`rows` are (search id, user id, second) tuples."""
     return build_rows(
         table,
         [
@@ -22,16 +21,17 @@ def build_table(table, rows):
                 "search_id": search_id,
                 "user_id": user_id,
                 "ts": None if second is None else START + timedelta(seconds=second),
-                **(columns[0] if columns else {}),
             }
-            for search_id, user_id, second, *columns in rows
+            for search_id, user_id, second in rows
         ],
     )
 
 
 def attribute_rows(feedback, requests):
+    """Return the index of each row's request, or the name of the reason for which it has none."""
     tables = build_table(FEEDBACK, feedback), build_table(EVENTS, requests)
-    return attribute_feedback(*tables, WINDOW_S).tolist()
+    pairs = zip(*attribute_feedback(*tables, WINDOW_S), strict=True)
+    return [MatchOutcome(outcome).name if outcome else index for index, outcome in pairs]
 
 
 @pytest.mark.parametrize(
@@ -42,15 +42,18 @@ def attribute_rows(feedback, requests):
         (("s", None, 490), 0),  # an earlier request wins over clock skew
         (("s", "a", 600), 0),
         (("s", "b", 440), 1),  # clock skew
-        (("s", "b", 439), UNMATCHED),
+        (("s", "b", 439), 0),  # no request of this user is eligible, and one other is
+        (("s", None, -61), "OUTSIDE_WINDOW"),
         (("s", "a", 1000), 0),
-        (("s", "a", 1001), UNMATCHED),
-        (("s", "c", 10), UNMATCHED),
-        (("s", None, None), AMBIGUOUS),
+        (("s", "a", 1001), 1),
+        (("t", "a", 1001), "OUTSIDE_WINDOW"),
+        (("s", "c", 10), 0),
+        (("s", "c", 600), "AMBIGUOUS"),
+        (("s", None, None), "AMBIGUOUS"),
         (("s", "b", None), 1),
         (("t", None, None), 2),
-        ((None, "a", 10), UNMATCHED),
-        (("unknown", None, 10), UNMATCHED),
+        ((None, "a", 10), "UNKNOWN_SEARCH"),
+        (("unknown", None, 10), "UNKNOWN_SEARCH"),
     ],
 )
 def test_attribute_feedback_joins_the_request_that_it_follows(row, expected):
@@ -67,24 +70,14 @@ IDS, USERS, SECONDS = st.sampled_from("stu"), st.sampled_from("ab"), st.integers
 )
 def test_attribute_feedback_equals_a_linear_scan(feedback, requests):
     def scan_requests(search_id, user_id, second):
-        times = {
-            index: request[2]
-            for index, request in enumerate(requests)
-            if request[0] == search_id and user_id in (None, request[1])
-        }
-        if second is None:
-            return AMBIGUOUS if len(times) > 1 else next(iter(times), UNMATCHED)
-        if earlier := [index for index, t in times.items() if 0 <= second - t <= WINDOW_S]:
-            return max(earlier, key=times.get)
-        later = [index for index, t in times.items() if 0 < t - second <= 60]
-        return min(later, key=times.get, default=UNMATCHED)
+        times = {index: r[2] for index, r in enumerate(requests) if r[0] == search_id}
+        eligible = [n for n, t in times.items() if second is None or -60 <= second - t <= WINDOW_S]
+        if not eligible:
+            return "OUTSIDE_WINDOW" if times else "UNKNOWN_SEARCH"
+        own = [index for index in eligible if user_id in (None, requests[index][1])]
+        if second is None or not own:
+            return (own or eligible)[0] if len(own or eligible) == 1 else "AMBIGUOUS"
+        earlier = [index for index in own if times[index] <= second]
+        return max(earlier, key=times.get) if earlier else min(own, key=times.get)
 
     assert attribute_rows(feedback, requests) == [scan_requests(*row) for row in feedback]
-
-
-def test_find_matched_feedback_needs_the_item_in_a_request_that_lists_items():
-    events = [("s", "a", 0, {"item_ids": [item]}) for item in "xy"] + [("t", "a", 0)]
-    pairs = [("s", "y"), ("s", "z"), ("t", "z"), ("u", "x")]
-    feedback = build_table(FEEDBACK, [(s, None, 5, {"item_id": item}) for s, item in pairs])
-    actual = find_matched_feedback(feedback, build_table(EVENTS, events), np.array([0, 0, 1]), 60)
-    assert actual.tolist() == [True, False, True, False]

@@ -1,0 +1,1 @@
+"""The definition of an objective's amount: attribution, aggregation and maturity. No Spark."""

@@ -1,0 +1,1 @@
+"""The Spark jobs that join `feedback` to `events`."""

@@ -1,0 +1,76 @@
+"""The shuffle that brings rows of `feedback` together with the events of their `search_id`."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from etl.engine.exchange import Exchange, NamedTable
+from etl.engine.tasks import Stage, count_tasks
+from etl.feedback.rules import FeedbackRules
+from etl.schemas import EVENTS, FEEDBACK, Table
+from etl.tables.data_files import select_schema
+from etl.tables.scan import scan_files
+from etl.tables.snapshot import select_days
+from safro.lake.delta_files import DataFile
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+_KEY = "search_key"
+_MIN_ROW_BYTES = 128
+_COMPRESSION_RATIO = 2  # Arrow bytes of the columns read, per byte of a Parquet file
+
+
+def shuffle_by_search(
+    spark: SparkSession,
+    feedback_files: Sequence[DataFile],
+    *event_scans: tuple[Sequence[DataFile], Sequence[str]],
+) -> Stage[tuple[pa.Table, pa.Table]]:
+    """Return each partition's (feedback, events), by `search_id` in any case, or else by user.
+
+    Each of `event_scans` is (files, columns). The first has every column, and those that another
+    lacks are null in its rows.
+    """
+    schemas = {FEEDBACK.name: FEEDBACK.arrow_schema}
+    schemas[EVENTS.name] = select_schema(EVENTS, event_scans[0][1])
+
+    def scan_table(
+        table: Table, files: Sequence[DataFile], columns: Sequence[str]
+    ) -> Stage[NamedTable]:
+        def add_key(rows: pa.Table) -> NamedTable:
+            rows = pa.concat_tables(
+                [schemas[table.name].empty_table(), rows], promote_options="default"
+            )
+            keys = pc.ascii_lower(pc.coalesce(rows["search_id"], rows["user_id"]))
+            return table.name, rows.append_column(_KEY, keys)
+
+        return scan_files(spark, table, files, columns).map(add_key)
+
+    scans = [(FEEDBACK, feedback_files, FEEDBACK.arrow_schema.names)]
+    scans += [(EVENTS, files, list(columns)) for files, columns in event_scans]
+    sizes = (
+        max(_COMPRESSION_RATIO * f.size, _MIN_ROW_BYTES * f.rows)
+        for _, files, _ in scans
+        for f in files
+    )
+    exchange = Exchange(
+        {n: s.append(pa.field(_KEY, pa.string())) for n, s in schemas.items()}, _KEY
+    )
+    stages = [scan_table(*scan) for scan in scans if scan[1]] or [scan_table(*scans[0])]
+    partitions = exchange.shuffle(stages, count_tasks(spark, sum(sizes)))
+    return partitions.map(lambda tables: (tables[FEEDBACK.name], tables[EVENTS.name]))
+
+
+def select_matchable_events(
+    feedback_files: Sequence[DataFile], event_files: Sequence[DataFile], rules: FeedbackRules
+) -> list[DataFile]:
+    """Return the `event_files` whose requests a row of `feedback_files` may join."""
+    days = {file.partition["day"] for file in feedback_files}
+    if not days:
+        return []
+    if None in days:
+        return list(event_files)
+    return select_days(event_files, min(days) - rules.max_lag, max(days) + timedelta(days=1))
