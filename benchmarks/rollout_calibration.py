@@ -25,6 +25,7 @@ from safro.fusion_settings import FusionSettings
 from safro.lake.promotion_state import PromotionState
 from safro.statistics.intervals import BUCKETS
 from safro.statistics.sums import ArmSums
+from safro_pipeline.analysis.sequential.assessment import get_guardrail_rules
 from safro_pipeline.rollout.analysis import (
     ARM_NAMES,
     AllocationPeriods,
@@ -34,7 +35,7 @@ from safro_pipeline.rollout.analysis import (
 from safro_pipeline.rollout.settings import RolloutSettings
 from safro_pipeline.rollout.state_machine import decide_rollout
 from safro_pipeline.rollout.transitions import StateEditor
-from training.settings import GuardrailSettings
+from safro_pipeline.settings import Settings
 
 USER_COUNT, PRE_PERIOD_DAYS, TEST_DAYS = 4000, 14, 60
 RUNS_PER_POPULATION = 50
@@ -187,7 +188,9 @@ def run_rollout(
             treated_arm = "canary" if arm == "canary" else "default"
             sums = sum_arms(population, periods, treated_arm, treatment)
             empty = create_evidence(state, arm, day)
-            evidence = add_assessments(empty, sums, periods, GuardrailSettings())
+            evidence = add_assessments(
+                empty, sums, periods, get_guardrail_rules(Settings(), sums[0].objectives)
+            )
         visible = evidence.model_copy(update={"assessments": evidence.assessments[: index + 1]})
         state = decide_rollout(StateEditor(state, day, settings), {arm: visible})
         if state.changes[-1].how in ("rollout", "abort", "retire", "auto_rollback"):

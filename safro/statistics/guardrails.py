@@ -48,6 +48,10 @@ class GuardrailRule(NamedTuple):
             return "unproved"
         if self._is_violated(per_search.sequential_bounds, per_user.sequential_bounds):
             return "violated"
+        # A control near 0, as for a rare refund, bounds no relative change, but the difference.
+        best_gain = (per_user.difference * self.direction).high
+        if not per_user.sequential_bounds and best_gain < -self.max_risk * abs(per_user.control):
+            return "violated"
         change = per_search.fixed_horizon_bounds
         if self._is_violated(change, per_user.fixed_horizon_bounds):
             return "suspect"

@@ -26,7 +26,8 @@ class Interval(BaseModel):
 
 
 class Effect(BaseModel):
-    """One metric in both arms. The means are plain; the intervals are adjusted by CUPED."""
+    """One metric in both arms. The means are plain. The intervals are adjusted by CUPED, and
+    leave outliers out."""
 
     control: float
     treatment: float
@@ -36,3 +37,4 @@ class Effect(BaseModel):
     # Of the relative change too. Each end is a one-sided 95% bound.
     sequential_bounds: Interval | None = None
     fixed_horizon_bounds: Interval | None = None
+    outlier_shares: tuple[float, float] = (0, 0)  # of the numerator, in (treatment, control)

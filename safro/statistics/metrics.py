@@ -1,6 +1,7 @@
 """The metrics of a comparison: each is a ratio of two sums over an arm's users and days."""
 
 from collections.abc import Iterable
+from functools import cache
 from typing import NamedTuple
 
 
@@ -21,11 +22,12 @@ SATISFACTION = RatioMetric("satisfaction", "Satisfaction per search", "satisfact
 REFORMULATION = RatioMetric(
     "reformulation", "Reformulations per search", "reformulated", "searches", direction=-1
 )
+SEARCHES = RatioMetric("searches", "Searches per assigned user-day", "searches", "assigned")
 LABEL_METRICS = (
     ACTIVE_DAYS,
     RETENTION,
     RatioMetric("retained_users", "Returns per assigned user-day", "returned", "assigned_known"),
-    RatioMetric("searches", "Searches per assigned user-day", "searches", "assigned"),
+    SEARCHES,
     REFORMULATION,
     SATISFACTION,
 )
@@ -34,19 +36,37 @@ FEEDBACK_PREFIX = "feedback:"  # of a column of ArmSums that totals one objectiv
 
 
 class FeedbackMetrics(NamedTuple):
-    """The two metrics of one objective's feedback."""
+    """The metrics of one objective's feedback. Its columns are 0 on days that are not mature."""
 
     per_search: RatioMetric
     per_user: RatioMetric
+    match_rate: RatioMetric
+    unmatched: RatioMetric
+
+    @property
+    def amounts(self) -> tuple[RatioMetric, RatioMetric]:
+        return self.per_search, self.per_user
 
 
+@cache
 def get_feedback_metrics(objective: str) -> FeedbackMetrics:
-    """Return the metrics `<objective>_per_search` and `<objective>_per_user`."""
-    column = FEEDBACK_PREFIX + objective
+    """Return the metrics `<objective>_per_search`, `<objective>_per_user` and those of matching."""
+    amount = FEEDBACK_PREFIX + objective
+    searches, assigned, rows, matched, unmatched = (
+        f"{name}:{objective}" for name in ("searches", "assigned", "rows", "matched", "unmatched")
+    )
+    per_search = RatioMetric(
+        f"{objective}_per_search", f"{objective} per search", amount, searches, True
+    )
+    per_user = RatioMetric(
+        f"{objective}_per_user", f"{objective} per assigned user-day", amount, assigned, True
+    )
     return FeedbackMetrics(
-        RatioMetric(f"{objective}_per_search", f"{objective} per search", column, "searches", True),
+        per_search,
+        per_user,
+        RatioMetric(f"{objective}_match_rate", f"{objective} match rate", matched, rows),
         RatioMetric(
-            f"{objective}_per_user", f"{objective} per assigned user-day", column, "assigned", True
+            f"{objective}_unmatched", f"{objective} misses per user-day", unmatched, assigned
         ),
     )
 

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from safro.statistics.metrics import get_feedback_metrics, list_metrics
+from safro.statistics.metrics import LABEL_METRICS, get_feedback_metrics
 from safro_pipeline.analysis.experiment.result import LAST_DAYS, WATCH_TIME, ArmComparison, Readout
 from safro_pipeline.report import charts
 from safro_pipeline.report.blocks import (
@@ -17,6 +17,7 @@ from safro_pipeline.report.blocks import (
     format_interval,
     format_number,
 )
+from safro_pipeline.report.guardrails import build_guardrail_table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -32,11 +33,14 @@ def build_experiment_section(readout: Readout) -> ReportSection:
         _describe_method(readout),
         _build_arms_table(readout),
     ]
+    if readout.exposure_periods:
+        blocks.append(_build_periods_table(readout))
     for comparison in readout.comparisons:
         if comparison.metrics:
             blocks.append(_build_effects_table(comparison, readout))
-        if comparison.guardrails:
-            blocks.append(_build_guardrails_table(comparison))
+        if readout.objectives:
+            caption = f"Guardrails of {comparison.arm}"
+            blocks.append(build_guardrail_table(caption, readout.objectives, comparison))
         if comparison.retention_gap:
             blocks.append([_build_gap_chart(comparison)])
     return ReportSection("A/B test", blocks)
@@ -59,9 +63,9 @@ def _describe_method(readout: Readout) -> str:
         return text + "Intervals are 95%, over users, and valid for a single look."
     return text + (
         f"{sum(readout.users_found.values()):,} of {sum(readout.sample_ratio.users.values()):,} "
-        f"assigned users were found in the log, and {readout.users_in_several_arms:,} were left "
-        "out for being in several arms. Differences are adjusted by CUPED. Their 95% intervals "
-        "are over users, and stay valid under daily looks."
+        f"assigned users were found in the log, and {readout.users_in_several_arms:,} are in "
+        "several arms. Differences are adjusted by CUPED. Their 95% intervals are over users, and "
+        "stay valid under daily looks."
     )
 
 
@@ -80,8 +84,18 @@ def _build_arms_table(readout: Readout) -> ReportTable:
     return ReportTable(f"Sample ratio (p = {ratio.p_value:.4f})", header, rows)
 
 
+def _build_periods_table(readout: Readout) -> ReportTable:
+    rows = [
+        [str(day), *(f"{count:,}" for count in counts.values())]
+        for day, counts in readout.exposure_periods.items()
+    ]
+    caption = "The split changed, so users are compared within these exposure periods"
+    return ReportTable(caption, ["First exposed from", *readout.sample_ratio.users], rows)
+
+
 def _build_effects_table(comparison: ArmComparison, readout: Readout) -> ReportTable:
-    titles = {metric.name: metric.title for metric in list_metrics(readout.objectives)}
+    amounts = (m for name in readout.objectives for m in get_feedback_metrics(name).amounts)
+    titles = {metric.name: metric.title for metric in (*LABEL_METRICS, *amounts)}
     if readout.format_version == 1:
         titles[WATCH_TIME] = "Watch time per assigned user-day"
     last_days = comparison.last_days
@@ -91,7 +105,7 @@ def _build_effects_table(comparison: ArmComparison, readout: Readout) -> ReportT
             format_number(effect.control, ".4f"),
             format_number(effect.treatment, ".4f"),
             format_interval(effect.difference, "+.4f"),
-            format_number(compute_share(effect.difference.value, effect.control), "+.1%"),
+            format_number(compute_share(effect.difference.value, abs(effect.control)), "+.1%"),
             format_interval(last_days[name].difference, "+.4f") if name in last_days else MISSING,
         ]
         for name, title in titles.items()
@@ -100,18 +114,6 @@ def _build_effects_table(comparison: ArmComparison, readout: Readout) -> ReportT
     arms = [readout.control, comparison.arm]
     header = ["", *arms, "Difference", "Relative", f"Last {LAST_DAYS} days"]
     return ReportTable(f"{comparison.arm} against {readout.control}", header, rows)
-
-
-def _build_guardrails_table(comparison: ArmComparison) -> ReportTable:
-    rows = []
-    for objective, check in comparison.guardrails.items():
-        effects = (comparison.metrics.get(m.name) for m in get_feedback_metrics(objective))
-        changes = (
-            format_interval(effect.relative if effect else None, "+.1%") for effect in effects
-        )
-        rows.append([objective, *changes, f"-{check.limit:.1%}", check.status])
-    header = ["Objective", "Per search", "Per assigned user", "Limit", "Status"]
-    return ReportTable(f"Guardrails of {comparison.arm}", header, rows)
 
 
 def _build_gap_chart(comparison: ArmComparison) -> Chart:

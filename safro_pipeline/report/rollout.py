@@ -13,6 +13,7 @@ from safro.statistics.metrics import (
     RatioMetric,
     get_feedback_metrics,
 )
+from safro_pipeline.analysis.sequential.descriptions import describe_outliers
 from safro_pipeline.report import charts
 from safro_pipeline.report.blocks import (
     MISSING,
@@ -23,6 +24,7 @@ from safro_pipeline.report.blocks import (
     ReportTable,
     format_interval,
 )
+from safro_pipeline.report.guardrails import build_guardrail_table
 from safro_pipeline.rollout.evidence import RolloutEvidence, find_evidence
 from safro_pipeline.rollout.history import describe_event, get_model_shares, list_allocation_changes
 
@@ -73,21 +75,18 @@ def _build_serving_table(state: PromotionState, since: str) -> ReportTable:
 
 def _build_evidence_blocks(evidence: RolloutEvidence, is_current: bool) -> list[ReportBlock]:
     first, latest = evidence.assessments[0], evidence.assessments[-1]
-    checks: dict[str, str] = {}
-    metrics = [SATISFACTION, ACTIVE_DAYS]
-    limits: dict[str, float] = {}
-    for objective, check in latest.guardrails.items():
-        per_search, per_user = get_feedback_metrics(objective)
-        metrics += [per_search, per_user]
-        limits[per_search.name] = check.limit
-        checks[per_search.name] = f"{check.status} (limit -{check.limit:.1%})"
+    objectives = {name: get_feedback_metrics(name) for name in latest.objectives}
+    metrics = [SATISFACTION, ACTIVE_DAYS, *(m.per_search for m in objectives.values())]
+    limits = {
+        objectives[name].per_search: -check.direction * check.limit
+        for name, check in latest.guardrails.items()
+    }
     rows = [
         [
             metric.title,
             f"{effect.control:.4f}",
             f"{effect.treatment:.4f}",
             format_interval(effect.relative, "+.1%"),
-            checks.get(metric.name, ""),
         ]
         for metric in metrics
         if (effect := latest.metrics.get(metric.name))
@@ -97,21 +96,24 @@ def _build_evidence_blocks(evidence: RolloutEvidence, is_current: bool) -> list[
         f"{evidence.arm.capitalize()} test ({'running' if is_current else 'ended'}): "
         f"{evidence.model} against {evidence.baseline}, {first.day} to {latest.day}"
     )
-    header = ["Metric", evidence.baseline, evidence.model, "Change", "Guardrail"]
+    header = ["Metric", evidence.baseline, evidence.model, "Change"]
+    guardrails = build_guardrail_table(
+        f"Guardrails against {evidence.baseline}", objectives, latest
+    )
     return [
         ReportTable(caption, header, rows),
+        *([guardrails] if objectives else []),
+        *describe_outliers(latest, evidence.model, evidence.baseline),
         f"The arms have {user_counts} users, and {evidence.compliance:.0%} of requests were "
         "served as assigned in the less compliant one. Each point covers all days up to its own, "
         "with a 95% interval that stays valid under daily looks. A dashed line marks a limit.",
         [
             Chart(
                 f"{metric.title}, % change",
-                partial(_draw_history, evidence, metric, limits.get(metric.name)),
+                partial(_draw_history, evidence, metric, limits.get(metric)),
             )
             for metric in metrics
-            if (metric in (SATISFACTION, ACTIVE_DAYS) or metric.name in limits)
-            and (effect := latest.metrics.get(metric.name))
-            and effect.relative
+            if (effect := latest.metrics.get(metric.name)) and effect.relative
         ],
     ]
 
@@ -127,4 +129,4 @@ def _draw_history(
     charts.draw_band(axes, list(changes), list(changes.values()))
     charts.format_day_axis(axes, list(changes))
     if limit is not None:
-        axes.axhline(-100 * limit, color="#c23b3b", linewidth=0.8, linestyle="--")
+        axes.axhline(100 * limit, color="#c23b3b", linewidth=0.8, linestyle="--")

@@ -9,11 +9,11 @@ import numpy as np
 
 from safro.assignment import PRODUCTION, Allocation, ArmName, hash_user
 from safro.lake.promotion_state import PromotionState
+from safro.statistics.guardrails import GuardrailRule
 from safro.statistics.sums import ArmSums
 from safro_pipeline.analysis.sequential.assessment import assess_arms
 from safro_pipeline.analysis.sequential.results import Assessment
 from safro_pipeline.rollout.evidence import RolloutEvidence
-from training.settings import GuardrailSettings
 
 ARM_NAMES = ("default", "holdback", "canary")  # an arm's index in the sums
 
@@ -67,14 +67,14 @@ def add_assessments(
     evidence: RolloutEvidence,
     sums: Sequence[ArmSums],
     periods: AllocationPeriods,
-    guardrails: GuardrailSettings,
+    rules: Mapping[str, GuardrailRule],
 ) -> RolloutEvidence:
     """Return `evidence` with the comparison of its two arms. `sums` follows ARM_NAMES."""
     default, holdback, canary = sums
     treatment, control = (canary, default) if evidence.arm == "canary" else (default, holdback)
-    assessments = assess_arms(treatment, control, periods.days, guardrails, periods.starts)
+    assessments = assess_arms(treatment, control, periods.days, rules, periods.starts)
     if evidence.arm == "canary" and holdback.current["assigned"].any():
-        references = assess_arms(canary, holdback, periods.days, guardrails, periods.starts)
+        references = assess_arms(canary, holdback, periods.days, rules, periods.starts)
         for assessment, reference in zip(assessments, references, strict=True):
             _accept_passed_guardrails(assessment, reference)
     arms = {evidence.model: treatment.current, evidence.baseline: control.current}

@@ -10,7 +10,7 @@ from safro.lake import storage
 from safro.lake.records import read_record
 from safro_pipeline.analysis.sequential.results import Assessment
 
-EVIDENCE_FORMAT = 2
+EVIDENCE_FORMAT = 3
 EVIDENCE_DIRECTORY = "rollouts"
 
 

@@ -9,6 +9,7 @@ from safro.digest import digest_values
 from safro.errors import TransientError
 from safro.lake.manifest import Manifest
 from safro.lake.promotion_state import PromotionState
+from safro_pipeline.analysis.sequential.assessment import get_guardrail_rules
 from safro_pipeline.context import StepContext
 from safro_pipeline.progress import log_step
 from safro_pipeline.rollout.analysis import AllocationPeriods, add_assessments, create_evidence
@@ -66,8 +67,8 @@ def _get_evidence(context: StepContext, state: PromotionState, name: ArmName) ->
         return evidence
     guardrails = settings.guardrails  # today's, whatever the model was trained with
     versions = [manifest.tables.get(table) for table in _ANALYSED_TABLES]
-    rules = resolve_feedback_rules(context)
-    evidence.source = digest_values(versions, periods.days, guardrails, rules)
+    feedback_rules = resolve_feedback_rules(context)
+    evidence.source = digest_values(versions, periods.days, guardrails, feedback_rules)
     if (stored := find_evidence(lake, evidence.salt)) and stored.source == evidence.source:
         return stored
 
@@ -79,8 +80,9 @@ def _get_evidence(context: StepContext, state: PromotionState, name: ArmName) ->
         labels = labels.model_copy(update={"quick_switch_satisfies": False})
     spark, plan = context.open_spark(), plan_comparison(state, name, periods, labels)
     with log_step(f"Comparing {evidence.model} with {evidence.baseline}"):
-        sums = collect_arm_sums(spark, lake.location, manifest, plan, rules)
-        evidence = add_assessments(evidence, sums, periods, guardrails)
+        sums = collect_arm_sums(spark, lake.location, manifest, plan, feedback_rules)
+        rules = get_guardrail_rules(settings, sums[0].objectives)
+        evidence = add_assessments(evidence, sums, periods, rules)
     save_evidence(lake, evidence)
     return evidence
 

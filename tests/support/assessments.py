@@ -28,5 +28,5 @@ def create_assessment(day, guardrail="passed", **changes):
     return Assessment(
         day=day,
         metrics={name: create_effect(change) for name, change in changes.items()},
-        guardrails={"click": GuardrailCheck(limit=0.02, status=guardrail)},
+        guardrails={"click": GuardrailCheck(limit=0.02, max_risk=0.1, status=guardrail)},
     )

@@ -36,7 +36,7 @@ from etl.schemas import LABELS
 from etl.tables.snapshot import LakeSnapshot
 from safro.lake.manifest import Manifest
 from safro.statistics.intervals import BUCKETS
-from safro.statistics.metrics import LABEL_METRICS
+from safro.statistics.metrics import LABEL_METRICS, get_feedback_metrics
 from safro.statistics.sums import ArmSums
 
 if TYPE_CHECKING:
@@ -81,7 +81,7 @@ def collect_arm_sums(
     has_labels = np.array([manifest.days[day].labelled > 0 for day in plan.days])
     return reduce_values(
         users.map(partial(sum_partition, plan, population_baseline_s)),
-        partial(_merge_partitions, plan=plan, has_labels=has_labels),
+        partial(_merge_partitions, plan=plan, has_labels=has_labels, rules=rules),
     )
 
 
@@ -93,7 +93,10 @@ def _count_baselines(plan: ComparisonPlan, tables: Mapping[str, pa.Table]) -> Ba
 
 
 def _merge_partitions(
-    partitions: Iterable[PartitionSums], plan: ComparisonPlan, has_labels: np.ndarray
+    partitions: Iterable[PartitionSums],
+    plan: ComparisonPlan,
+    has_labels: np.ndarray,
+    rules: FeedbackRules,
 ) -> list[ArmSums]:
     """Return the sums by arm. `has_labels` [days] is True where retention is known."""
     create_zeros = partial(np.zeros, (plan.arm_count, len(plan.days), BUCKETS))
@@ -105,9 +108,21 @@ def _merge_partitions(
                 totals[name][:, :, partition.buckets] += sums
     current["assigned_known"] = current["assigned"] * has_labels[:, None]
     prior["assigned_known"] = prior["assigned"]
-    names = {name for name, sums in current.items() if sums.any()}
-    names |= {"users", "requests", "compliant"}
+    names = {"users", "requests", "compliant"}
     names |= {name for metric in LABEL_METRICS for name in (metric.numerator, metric.denominator)}
+    # An objective of the pre-period is kept, since its feedback may only be late.
+    nonzero = (name for name in current if current[name].any() or prior[name].any())
+    for objective in {name.partition(":")[2] for name in nonzero} - {""}:
+        metrics = get_feedback_metrics(objective)
+        for totals in (current, prior):
+            totals[metrics.per_search.denominator] = totals["searches"]
+            totals[metrics.per_user.denominator] = totals["assigned"]
+        last_day = rules.get_last_mature_day(objective)
+        is_mature = np.array([day <= last_day for day in plan.days])[:, None]
+        for metric in metrics if metrics.match_rate.denominator in current else metrics.amounts:
+            for name in (metric.numerator, metric.denominator):
+                current[name] = current[name] * is_mature
+                names.add(name)
     return [
         ArmSums({name: current[name][arm] for name in names}, {n: prior[n][arm] for n in names})
         for arm in range(plan.arm_count)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import ArrayLike
 
 from etl.arrays import combine_chunks, sort_by_group, to_integers
 from etl.days import to_day_number
@@ -17,7 +18,7 @@ from etl.labels.baselines import DAYS_PER_USER, compute_user_baselines, select_b
 from etl.labels.satisfaction import compute_satisfaction
 from etl.settings import LabelSettings
 from safro.statistics.intervals import BUCKETS
-from safro.statistics.metrics import FEEDBACK_PREFIX
+from safro.statistics.metrics import FeedbackMetrics, get_feedback_metrics
 
 LABEL_COLUMNS = (
     *("user_id", "ts", "day", "gap_s", "reformulated", "quick_switch"),
@@ -148,31 +149,38 @@ def _iter_columns(
     day_periods: np.ndarray,
 ) -> Iterator[_Column]:
     """Yield every column's value for each row that is not on an automated user-day."""
-    labels, amounts = rows.tables["labels"], rows.tables["amounts"]
+    labels = rows.tables["labels"]
     automated = labels.filter(labels["automated"])
     automated_keys = rows.get_users(automated) * DAYS_PER_USER + to_integers(automated["day"])
     if (labels := labels.filter(pc.invert(labels["automated"]))).num_rows:
         yield from _iter_label_columns(plan, rows, labels, assignment, baselines, days)
-    tables = {
-        FEEDBACK_PREFIX + objective: amounts.filter(pc.field("objective") == objective)
-        for objective in amounts["objective"].unique().to_pylist()
-    }
-    if rows.tables["requests"].num_rows:
-        tables["requests"] = rows.tables["requests"]
-    for name, table in tables.items():
+
+    def create_columns(table: pa.Table, values: Mapping[str, ArrayLike]) -> Iterator[_Column]:
         users, row_days = rows.get_users(table), to_integers(table["day"])
         is_human = ~np.isin(users * DAYS_PER_USER + row_days, automated_keys)
-        keys = (users, row_days, to_integers(table["ts"]))
-        if name != "requests":
-            yield _Column(name, *keys, table["value"].to_numpy() * is_human)
-            continue
-        periods = day_periods[np.minimum(np.searchsorted(days, row_days), len(days) - 1)]
-        expected = pa.array(np.ravel(plan.models)).take(
-            periods * plan.arm_count + np.maximum(assignment.arms[periods, users], 0)
-        )
-        is_compliant = pc.equal(table["model"], expected).fill_null(False).to_numpy()
-        yield _Column("requests", *keys, is_human)
-        yield _Column("compliant", *keys, is_compliant & is_human)
+        for name, column in values.items():
+            yield _Column(
+                name, users, row_days, to_integers(table["ts"]), np.multiply(is_human, column)
+            )
+
+    for metrics, table in _split_by_objective(rows.tables["amounts"]):
+        yield from create_columns(table, {metrics.per_user.numerator: table["value"].to_numpy()})
+    for metrics, table in _split_by_objective(rows.tables["matches"]):
+        rate, is_matched = metrics.match_rate, table["matched"].to_numpy()
+        values = {rate.numerator: is_matched, metrics.unmatched.numerator: ~is_matched}
+        yield from create_columns(table, {**values, rate.denominator: 1})
+    if (requests := rows.tables["requests"]).num_rows:
+        day_indices = np.searchsorted(days, to_integers(requests["day"]))
+        periods = day_periods[np.minimum(day_indices, len(days) - 1)]
+        arms = np.maximum(assignment.arms[periods, rows.get_users(requests)], 0)
+        expected = pa.array(np.ravel(plan.models)).take(periods * plan.arm_count + arms)
+        is_compliant = pc.equal(requests["model"], expected).fill_null(False).to_numpy()
+        yield from create_columns(requests, {"requests": 1, "compliant": is_compliant})
+
+
+def _split_by_objective(rows: pa.Table) -> Iterator[tuple[FeedbackMetrics, pa.Table]]:
+    for objective in rows["objective"].unique().to_pylist():
+        yield get_feedback_metrics(objective), rows.filter(pc.field("objective") == objective)
 
 
 def _iter_label_columns(

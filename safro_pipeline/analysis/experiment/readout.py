@@ -1,37 +1,24 @@
 """From the sums of an experiment's arms to each arm's effects and verdict."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import date
-
-import numpy as np
 
 from safro.errors import SettingsError
 from safro.statistics.estimate import Estimate
+from safro.statistics.guardrails import GuardrailRule
 from safro.statistics.intervals import Effect, Interval
-from safro.statistics.metrics import (
-    RETENTION,
-    RatioMetric,
-    get_feedback_metrics,
-    list_metrics,
-)
+from safro.statistics.metrics import RETENTION, RatioMetric, get_feedback_metrics
 from safro.statistics.sums import ArmSums
 from safro_pipeline.analysis.experiment.result import (
     LAST_DAYS,
     WATCH_TIME,
     ArmComparison,
-    ExperimentVerdict,
     SampleRatio,
 )
 from safro_pipeline.analysis.experiment.settings import ExperimentSettings
+from safro_pipeline.analysis.experiment.verdict import Trend, decide_experiment_verdict
 from safro_pipeline.analysis.sequential.assessment import assess_arms
-from safro_pipeline.analysis.sequential.descriptions import (
-    describe_effect,
-    describe_guardrail,
-    describe_harm,
-)
-from safro_pipeline.analysis.sequential.effects import MIN_BUCKETS
-from safro_pipeline.analysis.sequential.results import Assessment
-from training.settings import GuardrailSettings
+from safro_pipeline.analysis.sequential.effects import MIN_BUCKETS, estimate_effects
 
 _ALPHA = 0.05  # shared equally by the arms that are compared with the control
 
@@ -43,68 +30,77 @@ def compare_with_control(
     days: Sequence[date],
     sample_ratio: SampleRatio,
     settings: ExperimentSettings,
-    guardrails: GuardrailSettings,
+    rules: Mapping[str, GuardrailRule],
 ) -> ArmComparison:
     """Return the comparison of `arm`, whose sums over `days` are `treatment`, with the control."""
     alpha = _ALPHA / (len(sample_ratio.users) - 1)
-    watch_time = get_feedback_metrics(settings.watch_time).per_user
+    watch_time = get_feedback_metrics(settings.watch_time).per_user.name
 
-    def assess_days(rows: slice) -> Assessment:
-        arms = treatment.select_days(rows), control.select_days(rows)
-        return assess_arms(*arms, days[rows], guardrails, alpha=alpha)[-1]
+    def estimate_effect(metric: RatioMetric, indices: list[int]) -> Effect | None:
+        arms = treatment.select_days(indices), control.select_days(indices)
+        return estimate_effects(metric, *arms, alpha=alpha)[-1] if indices else None
 
-    def get_effects(assessment: Assessment) -> dict[str, Effect]:
-        effect = assessment.metrics.get(watch_time.name)
-        return assessment.metrics | ({WATCH_TIME: effect} if effect else {})
+    def add_watch_time(effects: dict[str, Effect]) -> dict[str, Effect]:
+        return effects | ({WATCH_TIME: effects[watch_time]} if watch_time in effects else {})
 
-    metrics = {metric.name: metric for metric in list_metrics(control.objectives)}
-    primary_name = watch_time.name if settings.primary_metric == WATCH_TIME else None
-    if not (primary := metrics.get(primary_name or settings.primary_metric)):
-        raise SettingsError(
-            f"experiment.primary_metric={settings.primary_metric!r} is not a metric of this "
-            f"experiment. The metrics are: {', '.join(metrics)}."
-        )
-    assessment, last_days = assess_days(slice(None)), {}
-    labelled = np.flatnonzero(control.current["assigned_known"].any(axis=1)).tolist()
-    if len(labelled) > LAST_DAYS:
-        last_days = get_effects(assess_days(slice(labelled[-LAST_DAYS], labelled[-1] + 1)))
-    gaps = {days[index]: _estimate_retention_gap(treatment, control, index) for index in labelled}
-    verdict, reason = decide_experiment_verdict(arm, assessment, primary, sample_ratio.mismatch)
+    primary_name = watch_time if settings.primary_metric == WATCH_TIME else settings.primary_metric
+    primary = _get_primary_metric(primary_name, control, rules)
+    assessment = assess_arms(treatment, control, days, rules, alpha=alpha)[-1]
+    known_days = control.list_known_days(primary)
+    recent_count = min(LAST_DAYS, len(known_days) // 2)
+    parts = known_days[:-recent_count], known_days[-recent_count:]
+    trend = Trend(recent_count, *(estimate_effect(primary, part) for part in parts))
+    verdict, reason = decide_experiment_verdict(arm, assessment, primary, trend)
+    if cause := _find_assignment_problem(arm, sample_ratio, control):
+        verdict, reason = "invalid", cause
+    last_days = {
+        metric.name: effect
+        for metric in control.metrics
+        if len(indices := control.list_known_days(metric)) > LAST_DAYS
+        and (effect := estimate_effect(metric, indices[-LAST_DAYS:]))
+    }
     return ArmComparison(
         arm=arm,
         verdict=verdict,
         reason=reason,
-        metrics=get_effects(assessment),
-        last_days=last_days,
-        retention_gap={day: gap for day, gap in gaps.items() if gap},
+        metrics=add_watch_time(assessment.metrics),
+        last_days=add_watch_time(last_days),
+        retention_gap={
+            days[index]: gap
+            for index in control.list_known_days(RETENTION)
+            if (gap := _estimate_retention_gap(treatment, control, index))
+        },
         guardrails=assessment.guardrails,
     )
 
 
-def decide_experiment_verdict(
-    arm: str, assessment: Assessment, primary: RatioMetric, is_mismatch: bool
-) -> tuple[ExperimentVerdict, str]:
-    """Return the verdict and its reason. Only `primary` can make an arm better."""
-    if is_mismatch:
-        return "invalid", (
-            "The arms' sizes do not fit the split, so no result of the A/B test can be trusted. "
-            "Find the lost users, or name the intended split with `--split`."
+def _get_primary_metric(
+    name: str, sums: ArmSums, rules: Mapping[str, GuardrailRule]
+) -> RatioMetric:
+    metrics = {metric.name: metric for metric in sums.metrics}
+    if name not in metrics:
+        raise SettingsError(
+            f"experiment.primary_metric={name!r} is not a metric of this experiment. The metrics "
+            f"are: {', '.join(metrics)}."
         )
-    if harm := describe_harm(assessment):
-        return "worse", f"Arm {arm} is worse: {harm}."
-    if not (effect := assessment.metrics.get(primary.name)):
-        return "inconclusive", f"Too few users have a known {primary.name} to compare {arm} yet."
-    change = describe_effect(primary.name, effect)
-    if not effect.difference.excludes_zero:
-        return "inconclusive", f"No clear effect of arm {arm}: {change}."
-    if effect.difference.value * primary.direction < 0:
-        return "worse", f"Arm {arm} is worse: {change}."
-    if suspect_metrics := assessment.list_guardrails("suspect"):
-        loss = describe_guardrail(assessment, suspect_metrics[0])
-        return "inconclusive", f"Under arm {arm}, {change}, but {loss}."
-    unproved = ", ".join(assessment.list_guardrails("unproved"))
-    caveat = f" The guardrails of {unproved} are neither proved nor violated." if unproved else ""
-    return "better", f"Arm {arm} is better: {change}.{caveat}"
+    for objective, rule in rules.items():
+        if metrics[name] in get_feedback_metrics(objective).amounts:
+            return metrics[name]._replace(direction=rule.direction)
+    return metrics[name]
+
+
+def _find_assignment_problem(arm: str, sample_ratio: SampleRatio, control: ArmSums) -> str | None:
+    if sample_ratio.mismatch:
+        return (
+            "The arms' sizes do not fit the split, so no result of the A/B test can be trusted. "
+            "Find the lost users, or name the intended split of the whole test with `--split`."
+        )
+    if not control.current["assigned"].any():
+        return (
+            f"Arm {arm} and the control gained their users in different exposure periods, so they "
+            "cannot be compared. Check exposed_at."
+        )
+    return None
 
 
 def _estimate_retention_gap(treatment: ArmSums, control: ArmSums, index: int) -> Interval | None:

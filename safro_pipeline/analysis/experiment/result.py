@@ -9,7 +9,7 @@ from safro.statistics.intervals import Effect, Interval
 from safro_pipeline.analysis.sequential.results import GuardrailCheck
 
 EXPERIMENT_FILE = "experiment.json"
-EXPERIMENT_FORMAT = 2
+EXPERIMENT_FORMAT = 3
 LAST_DAYS = 7
 WATCH_TIME = "watch_time"  # another key for `<experiment.watch_time>_per_user`
 
@@ -23,7 +23,7 @@ class ArmComparison(BaseModel):
     verdict: ExperimentVerdict
     reason: str
     metrics: dict[str, Effect]
-    last_days: dict[str, Effect]  # the same over the last LAST_DAYS labelled days
+    last_days: dict[str, Effect]  # the same over the last LAST_DAYS days that each is known
     retention_gap: dict[date, Interval]  # each day alone: fixed-horizon, without CUPED
     guardrails: dict[str, GuardrailCheck] = {}
 
@@ -48,5 +48,7 @@ class Readout(BaseModel):
     objectives: list[str] = []  # that have feedback
     sample_ratio: SampleRatio
     users_found: dict[str, int] = {}  # assigned users with a search in the test, by arm
-    users_in_several_arms: int = 0  # left out of every other count
+    users_in_several_arms: int = 0
+    # Users by first exposure day and arm, for each period with its own split; empty if constant.
+    exposure_periods: dict[date, dict[str, int]] = {}
     comparisons: list[ArmComparison]

@@ -28,5 +28,5 @@ class ExperimentSettings(SettingsSection):
         0.1,
         ge=0,
         le=1,
-        description="Largest share of users who may be in several arms. They are left out.",
+        description="Largest share of users who may be in several arms. Their first one counts.",
     )

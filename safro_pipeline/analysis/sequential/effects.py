@@ -15,6 +15,7 @@ from safro.statistics.estimate import Estimate, divide_or_zero
 from safro.statistics.intervals import Effect, Interval
 from safro.statistics.metrics import RatioMetric
 from safro.statistics.sums import ArmSums
+from safro_pipeline.analysis.sequential.outliers import compute_outlier_shares
 
 MIN_BUCKETS = 20  # an arm with fewer non-empty buckets, so about as few users, gets no interval
 _SMALL_ARM_SHARE = 0.25
@@ -44,20 +45,30 @@ def estimate_effects(
         """Return each period's running totals [buckets, periods, arms, looks]."""
         return (np.transpose(arms, (2, 0, 1))[:, None] * is_in_period).cumsum(axis=3)
 
-    numerators, denominators, *prior = (
+    columns = metric.numerator, metric.denominator
+    sums = [
         accumulate_column(treated[column], untreated[column])
         for treated, untreated in (
             (treatment.current, control.current),
             (treatment.prior, control.prior),
         )
-        for column in (metric.numerator, metric.denominator)
-    )
+        for column in columns
+    ]
+    totals = [column.sum(axis=0) for column in sums[:2]]
+    plain_means = (divide_or_zero(*totals) * _compute_period_weights(totals[1])[0]).sum(axis=0)
+    assigned = accumulate_column(treatment.current["assigned"], control.current["assigned"])
+    outlier_shares = [
+        compute_outlier_shares(column, column_sums.sum(axis=1), assigned.sum(axis=1))
+        for column, column_sums in zip(columns, sums, strict=False)
+    ]
+    is_kept = (np.add(*outlier_shares) == 0)[:, None]
+    numerators, denominators, *prior = (column * is_kept for column in sums)
     weights, sizes = _compute_period_weights(denominators.sum(axis=0))
     bucket_counts = np.count_nonzero(denominators.any(axis=1), axis=0)  # [arms, looks]
     outcome, covariate = (
         Estimate(ratios.value.sum(axis=0), ratios.influence.sum(axis=1), bucket_counts)
-        for sums in ((numerators, denominators), prior)
-        for ratios in [Estimate.from_ratio(*sums) * weights]
+        for pair in ((numerators, denominators), prior)
+        for ratios in [Estimate.from_ratio(*pair) * weights]
     )
     means, variances = _adjust_by_covariate(outcome, covariate, sizes)
     # A sample that misses the rare values underestimates its own variance. That is usual in a
@@ -67,9 +78,8 @@ def estimate_effects(
     variances = np.maximum(variances, has_floor * divide_or_zero(unit_variance, sizes))
 
     degrees = _compute_welch_degrees(variances, bucket_counts)
-    information_days = _count_information_days(treatment, control)
     sequential_critical, one_sided_critical = (
-        -stdtrit(degrees, compute_tail_probabilities(information_days, level))
+        -stdtrit(degrees, compute_tail_probabilities(day_count, level))
         for level in (alpha, 2 * alpha)
     )
     difference, error = means[0] - means[1], np.sqrt(variances.sum(axis=0))
@@ -78,16 +88,18 @@ def estimate_effects(
     sequential_bounds = _build_relative_intervals(means, variances, one_sided_critical)
     bounds = _build_relative_intervals(means, variances, stdtrit(degrees, 0.95))
 
+    numerator_shares = outlier_shares[0].sum(axis=0).T.tolist()
     is_estimable = (bucket_counts.min(axis=0) >= MIN_BUCKETS) & np.isfinite(error + difference)
     return [
         Effect(
-            control=outcome.value[1, look],
-            treatment=outcome.value[0, look],
+            control=plain_means[1, look],
+            treatment=plain_means[0, look],
             difference=Interval.from_margin(difference[look], sequential_margin[look]),
             fixed_horizon=Interval.from_margin(difference[look], fixed_margin[look]),
             relative=relatives[look],
             sequential_bounds=sequential_bounds[look],
             fixed_horizon_bounds=bounds[look],
+            outlier_shares=numerator_shares[look],
         )
         if is_estimable[look] and sizes[0, look]
         else None
@@ -127,29 +139,23 @@ def _compute_welch_degrees(variances: np.ndarray, bucket_counts: np.ndarray) -> 
     return np.maximum(divide_or_zero(variances.sum(axis=0) ** 2, spread), MIN_BUCKETS - 1)
 
 
-def _count_information_days(treatment: ArmSums, control: ArmSums) -> np.ndarray:
-    """Return each look's information [looks], in days at the first day's split."""
-    treated, untreated = (arm.current["assigned"].sum(axis=1) for arm in (treatment, control))
-    balance = divide_or_zero(treated * untreated, (treated + untreated) ** 2)
-    return divide_or_zero(balance.cumsum(), balance[np.argmax(balance > 0)])
-
-
 def _build_relative_intervals(
     means: np.ndarray, variances: np.ndarray, critical_values: np.ndarray
 ) -> list[Interval | None]:
-    """Return Fieller's interval of treatment / control - 1 at each look, None where unbounded.
+    """Return Fieller's interval of (treatment - control) / |control| at each look, or None.
 
     It holds the ratios r with (treatment - r * control)**2 <= z**2 * (v_t + r**2 * v_c). Unlike
     the delta method's interval, it keeps its level when the control is a small arm.
     """
-    (treatment, control), (treatment_margin, control_margin) = means, variances * critical_values**2
-    quadratic = np.where(control > 0, control**2 - control_margin, 0)
+    sign = np.where(means[1] < 0, -1, 1)
+    treatment, control = means * sign
+    treatment_margin, control_margin = variances * critical_values**2
+    quadratic = control**2 - control_margin  # the interval is unbounded unless this is positive
     discriminant = treatment**2 * control_margin + quadratic * treatment_margin
-    center = divide_or_zero(treatment * control, quadratic) - 1
+    center = sign * (divide_or_zero(treatment * control, quadratic) - 1)
     margin = divide_or_zero(np.sqrt(np.maximum(discriminant, 0)), quadratic)
-    rows = np.array(
-        [divide_or_zero(treatment, control) - 1, center - margin, center + margin, quadratic]
-    )
+    change = sign * (divide_or_zero(treatment, control) - 1)
+    rows = np.array([change, center - margin, center + margin, quadratic])
     return [
         Interval(value=value, low=low, high=high) if coefficient > 0 else None
         for value, low, high, coefficient in rows.T.tolist()

@@ -37,7 +37,10 @@ def log():
 
 @pytest.fixture(scope="module")
 def lake(cli, log, tmp_path_factory):
-    """Revenue is in a table that names no user: reported twice in time, and once too late."""
+    """Revenue is in a table that names no user: reported twice in time, and once too late.
+
+    Every search also has a parcel, which comes three days later in the treated arm.
+    """
     directory = tmp_path_factory.mktemp("experiment")
     is_treated = (log.user_id.astype(int) % 2 == 1) & (log.ts >= START + timedelta(days=BEFORE))
     orders = log[["search_id", "item_id", "ts"]].assign(revenue=np.where(is_treated, 5.0, 10.0))
@@ -45,8 +48,16 @@ def lake(cli, log, tmp_path_factory):
         orders.assign(ts=orders.ts + timedelta(hours=hours), revenue=orders.revenue * factor)
         for hours, factor in ((0, 0.5), (1, 1), (30, 100))
     ]
-    pd.concat(reports).to_parquet(directory / "orders.parquet", coerce_timestamps="us", index=False)
-    options = "--feedback", directory / "orders.parquet"
+    delays = pd.to_timedelta(3 * is_treated, "D")
+    reports.append(orders.drop(columns="revenue").assign(ts=orders.ts + delays, parcel=1))
+    feedback = pd.concat(reports)
+    feedback = feedback[feedback.ts < START + timedelta(days=BEFORE + DURING)]
+    feedback.to_parquet(directory / "orders.parquet", coerce_timestamps="us", index=False)
+    (directory / "safro.toml").write_text(
+        'feedback.revenue = { aggregation = "max", window_days = 1 }\n'
+        'feedback.parcel = { aggregation = "max" }\n'
+    )
+    options = "--feedback", directory / "orders.parquet", "--config", directory / "safro.toml"
     return create_labelled_lake(cli, directory, log, BEFORE + DURING, *options)
 
 
@@ -107,6 +118,21 @@ def test_late_feedback_counts_once_and_only_in_its_window(faster):
     assert (revenue["control"], revenue["treatment"]) == pytest.approx((10, 5), rel=1e-3)
 
 
+def test_immature_days_do_not_count_for_an_objective(faster):
+    parcels, rate = (faster["metrics"][f"parcel_{name}"] for name in ("per_search", "match_rate"))
+    assert (parcels["control"], parcels["treatment"]) == pytest.approx((1, 1), rel=1e-3)
+    assert (rate["control"], rate["treatment"]) == (1, 1)
+
+
+def test_feedback_that_misses_in_one_arm_invalidates_the_readout(run_experiment):
+    options = "--set", "feedback.parcel.window_days=1", "--set", "guardrails.limits.revenue=1"
+    options += "--set", "feedback.parcel.direction=decrease"
+    words = " ".join(run_experiment(ASSIGNED, *options).stdout.split())
+    assert "cannot be compared: the match rate of parcel is 0.0%, and 100.0%" in words
+    assert "+2.0% +10.0% passed revenue" in words
+    assert "n/a n/a no guardrail" in words
+
+
 def test_retention_and_its_curve_equal_a_plain_count(faster, labels):
     days = labels.dropna(subset="retained").drop_duplicates(["user_id", "day"])
     retained = days.retained.astype(float)
@@ -132,6 +158,27 @@ def test_exposure_overlap_and_guardrail_in_one_readout(run_experiment, labels):
     )
     assert comparison["guardrails"]["revenue"]["status"] == "violated"
     assert (readout["primary_metric"], comparison["verdict"]) == ("searches", "worse")
+
+
+def test_ramp_and_exposures_after_the_end(run_experiment):
+    """The users who never search are exposed later than the others, and mostly to one arm."""
+    numbers = ASSIGNED.user_id.astype(int)
+    is_late = numbers >= USERS - 100
+    assigned = ASSIGNED.assign(
+        arm=np.where(np.where(is_late, numbers % 10 > 1, numbers % 10 < 2), "new", "control"),
+        exposed_at=np.where(is_late, get_day(BEFORE + 2), get_day(BEFORE)),
+    )
+    afterwards = assigned.assign(arm="new", exposed_at=get_day(BEFORE + 9))
+    options = "--end", get_day(BEFORE + 8), "--split", "control=460", "--split", "new=340"
+    readout = json.loads(
+        run_experiment(pd.concat([assigned, afterwards]), "--json", *options).stdout
+    )
+    assert list(readout["exposure_periods"].values()) == [
+        {"control": 400, "new": 100},
+        {"control": 60, "new": 240},
+    ]
+    assert (readout["users_in_several_arms"], sum(readout["users_found"].values())) == (0, USERS)
+    assert readout["comparisons"][0]["verdict"] == "inconclusive"
 
 
 def test_sample_ratio_mismatch_invalidates_the_readout(cli, lake, run_experiment):

@@ -8,9 +8,9 @@ import pytest
 import tea_tasting
 from scipy.stats import ttest_ind
 
-from safro.statistics.metrics import ACTIVE_DAYS, LABEL_METRICS, RatioMetric
+from safro.statistics.metrics import LABEL_METRICS, RatioMetric
 from safro.statistics.sums import ArmSums
-from safro_pipeline.analysis.experiment.readout import decide_experiment_verdict
+from safro_pipeline.analysis.experiment.verdict import Trend, decide_experiment_verdict
 from safro_pipeline.analysis.sequential.effects import estimate_effects
 from tests.support.assessments import create_assessment
 
@@ -148,5 +148,5 @@ def test_arm_of_few_users_has_no_effect():
 def test_experiment_verdict(primary, changes, guardrail, expected):
     assessment = create_assessment(date(2026, 1, 1), guardrail, **changes)
     metric = next(metric for metric in LABEL_METRICS if metric.name == primary)
-    assert decide_experiment_verdict("new", assessment, metric, False)[0] == expected
-    assert decide_experiment_verdict("new", assessment, ACTIVE_DAYS, True)[0] == "invalid"
+    verdict, _ = decide_experiment_verdict("new", assessment, metric, Trend(0, None, None))
+    assert verdict == expected
