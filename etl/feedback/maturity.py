@@ -27,11 +27,9 @@ def find_last_mature_days(manifest: Manifest, rules: FeedbackRules) -> dict[str,
     through, last_days = manifest.through, {}
     assert through is not None
     for name in manifest.feedback_objectives:
-        recent = dict(_iter_recent_days(manifest, name))
-        lags = sum((Counter(record.lag_counts) for record in recent.values()), Counter[int]())
-        complete_day = through
-        if recent and lags.total() >= _MIN_DAILY_VALUES * ((max(recent) - min(recent)).days + 1):
-            complete_day = min(through, max(recent))
+        recent = _iter_recent_days(manifest, name)
+        lags = sum((Counter(record.lag_counts) for _, record in recent), Counter[int]())
+        complete_day = min(through, _find_last_delivered_day(manifest, name))
         last_day = max(
             complete_day - timedelta(days=_compute_lag_quantile(lags)),
             through - timedelta(days=math.ceil(rules.get_window_s(name) / DAY_S)),
@@ -76,6 +74,22 @@ def _iter_recent_days(manifest: Manifest, objective: str) -> Iterator[tuple[date
                 return
             value_count += sum(record.lag_counts.values())
             yield day, record
+
+
+def _find_last_delivered_day(manifest: Manifest, objective: str) -> date:
+    """Return the newest day with a value of `objective` if it came daily, and else date.max.
+
+    An objective that the log itself has does not depend on the delivery of the `feedback` table.
+    """
+    logged = manifest.readiness and manifest.readiness.amounts.get(objective)
+    newest = next((day for day, _ in _iter_recent_days(manifest, objective)), None)
+    if newest is None or (logged and logged.items):
+        return date.max
+    days = (manifest.get_feedback_day(newest - timedelta(days=n)) for n in range(1, _RECENT_DAYS))
+    counts = (
+        sum(day.objectives.get(objective, ObjectiveDay()).lag_counts.values()) for day in days
+    )
+    return newest if min(counts) >= _MIN_DAILY_VALUES else date.max
 
 
 def _compute_lag_quantile(lag_counts: Mapping[int, int]) -> int:

@@ -65,8 +65,9 @@ def test_days_whose_feedback_was_not_delivered_are_immature(missing_days, expect
     assert count_immature_days(manifest) == expected
 
 
-def test_rare_feedback_is_not_taken_for_undelivered():
-    manifest = create_manifest(lambda day, index: [(40, 300)] * (day % 9 == 0 and index < 2))
+@pytest.mark.parametrize(("day_count", "daily_orders"), [(27, 2), (1, DAILY_REQUESTS)])
+def test_irregular_feedback_is_not_taken_for_undelivered(day_count, daily_orders):
+    manifest = create_manifest(lambda day, n: [(40, 300)] * (day < day_count and n < daily_orders))
     assert count_immature_days(manifest) == 0
 
 

@@ -104,6 +104,9 @@ def test_next_night_equals_a_backfill_and_rollout_and_train_continue(run_command
     run_command("forget --users inputs/forgotten.txt --lake backfill")
     for table in ("events", "feedback", "activity", "searches", "user_days", "labels"):
         assert read_table("lake", table) == read_approximately("backfill", table), table
+    migrated, backfill = Manifest.read("lake"), Manifest.read("backfill")
+    assert (migrated.format_version, migrated.settings["input"]) == (3, backfill.settings["input"])
+    assert migrated.feedback_outcomes == backfill.feedback_outcomes != {}
     assert_decisions_are_as_released(Ranker.load("lake"))
 
     run_command("rollout --lake lake")
