@@ -95,6 +95,18 @@ def add_training_tasks(upstream: list[BaseOperator]) -> BaseOperator:
     return promote
 
 
+def add_insights_task(*upstream: BaseOperator) -> list[BaseOperator]:
+    """Add `insights`, which also runs after a failure, and return it with `upstream`."""
+    insights = LakeCommandOperator(
+        deployment=DEPLOYMENT,
+        task_id="insights",
+        options=["--quiet"],  # queries are personal data, and stay out of the task's log
+        trigger_rule="all_done",
+    )
+    chain(list(upstream), insights)
+    return [*upstream, insights]
+
+
 def add_report_tasks(*upstream: BaseOperator) -> BaseOperator:
     """Add and return `report`, which runs after a failure too. `outcome` then fails the DAG run."""
     report = LakeCommandOperator(deployment=DEPLOYMENT, task_id="report", trigger_rule="all_done")
@@ -118,7 +130,7 @@ with create_dag("safro_quality", "Check new labels, and advance the rollout", sc
     checked = EmptyOperator(task_id="checked", trigger_rule="none_failed", outlets=[CHECKED_LABELS])
     quality_tasks = add_quality_tasks()
     chain(quality_tasks, checked)
-    add_report_tasks(*quality_tasks)
+    add_report_tasks(*add_insights_task(*quality_tasks))
 
 with create_dag("safro_refresh", "Train and submit a challenger", schedule=[CHECKED_LABELS]):
     add_report_tasks(add_training_tasks([]))
@@ -130,4 +142,5 @@ with create_dag(
     **get_nightly_options(),
 ):
     quality_tasks = add_quality_tasks(add_label_tasks())
-    add_vacuum_task(add_report_tasks(*quality_tasks, add_training_tasks(quality_tasks)))
+    promote = add_training_tasks(quality_tasks)
+    add_vacuum_task(add_report_tasks(*add_insights_task(*quality_tasks, promote)))

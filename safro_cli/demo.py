@@ -14,6 +14,7 @@ from safro_pipeline.progress import log_step
 from safro_pipeline.report.page import write_report
 from safro_pipeline.settings import merge_settings
 from safro_pipeline.steps.check import check_lake
+from safro_pipeline.steps.insights import update_insights
 from safro_pipeline.steps.label import label_logs
 from safro_pipeline.steps.train import train_challenger
 
@@ -40,6 +41,7 @@ def run_demo(context: StepContext, users: int, days: int, seed: int) -> str:
     check_lake(context)
     if not lake.registry.read_promotion_state().promoted:
         train_challenger(context, seed)
+    update_insights(context)
     return write_report(lake)
 
 

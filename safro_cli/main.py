@@ -13,6 +13,7 @@ from safro_cli.failures import classify_failure
 COMMANDS = (
     *("demo", "simulate", "run", "label", "check", "suite", "train", "report", "status", "export"),
     *(
+        "insights",
         "study",
         "compare",
         "experiment",

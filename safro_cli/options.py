@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from etl.tables.lake import Lake
 
 DAY = click.DateTime(["%Y-%m-%d"])
-_NIGHTLY_COMMANDS = ("run", "label", "check", "rollout", "train", "vacuum", "report")
+_NIGHTLY_COMMANDS = ("run", "label", "check", "rollout", "train", "vacuum", "insights", "report")
 _TRIAL_COMMANDS = ("evaluate", "compare", "study", "experiment")
 _TRIAL_OPTIONS = ("dry_run", "no_promote", "like")
 

@@ -179,7 +179,7 @@ class EvaluationSettings(SettingsSection):
     min_query_users: int = Field(
         20,
         ge=2,
-        description="A query or context value that fewer users have is never stored with a run.",
+        description="A query or context value that fewer users have is in no run or insight.",
     )
 
 

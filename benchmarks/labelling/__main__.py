@@ -70,6 +70,12 @@ def measure_relatedness(directory, row_count):
         print(f"{rule}: {other}; saves {1 - other.seconds / timing.seconds:.0%} of the command")
 
 
+def measure_insights(directory, row_count):
+    label = time_first_run(directory, "usual", row_count)
+    timing = time_safro("insights", "--lake", directory / "usual")
+    print_ratio(f"insights, {row_count:,} rows", timing, "label", label)
+
+
 def measure_nightly(directory, row_count):
     """Each of the 181 days is as large as one of the usual log."""
     log, lake = directory / "long-log", directory / "long"
@@ -94,6 +100,7 @@ PARTS = {
     "release": measure_night,
     **{name: partial(measure_baseline, name) for name in BASELINES},
     "relatedness": measure_relatedness,
+    "insights": measure_insights,
     "nightly": measure_nightly,
     "scale": measure_scale,
 }

@@ -135,7 +135,9 @@ class Transaction:
         return cleanup.delete_unreferenced_files(lake, self.manifest, kept_versions, cutoff)
 
     def finish_forget(self) -> None:
-        """Delete the old table versions that `forget` did not spare, and clear its flag."""
+        """Delete old table versions and outputs that quote queries, and clear `forget_pending`."""
+        for name in (layout.INSIGHTS_FILE, layout.REPORT_FILE):
+            storage.delete_path(self.lake.get_path(name))
         kept = {EXAMPLES.name: self.manifest.forget_kept_examples}
         self.expire(kept, datetime.now(UTC))
         for name, version in self.manifest.tables.items():

@@ -7,6 +7,7 @@ MANIFEST_BACKUP_FILE = "manifest.backup.json"
 STORED_SETTINGS_FILE = "stored_settings.json"
 FIRST_RUN_MARKER = "_first_run"  # exists from the first run's start until its manifest
 STAGING_DIRECTORY = "_safro_staging"  # a run's intermediate files
+INSIGHTS_FILE, REPORT_FILE = "insights.json", "report.html"
 DELTA_LOG = "_delta_log"
 DENYLIST_KEY_FILE = "_denylist_key"  # in the directory of the table `forgotten`
 
@@ -16,8 +17,8 @@ TABLE_NAMES = (
 )
 # Written only once there is a manifest, except that a first run writes `quality` before it.
 OUTPUT_NAMES = (
-    *("models", "quality", "comparison", "rollouts", "promotion.json", "report.html"),
-    *("study.json", "experiment.json", STORED_SETTINGS_FILE),
+    *("models", "quality", "comparison", "rollouts", "promotion.json", REPORT_FILE),
+    *("study.json", "experiment.json", INSIGHTS_FILE, STORED_SETTINGS_FILE),
 )
 
 TABLE_PROPERTIES = {

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 )
 @add_lake_options
 def run(context: StepContext, seed: int, **inputs: Any) -> None:
-    """Label, check, roll out, train, expire old files and report, as the nightly DAG does.
+    """Label, check, roll out, train, expire old files, find insights and report: one night.
 
     A log with no candidates is not trained on. If the check fails, a harmful model is still
     withdrawn and the report is written, but nothing is trained, and the exit code is 3.

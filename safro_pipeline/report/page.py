@@ -7,11 +7,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from etl.tables.lake import Lake
 from safro.fusion_settings import MIN_OBJECTIVES
-from safro.lake import storage
+from safro.lake import layout, storage
 from safro.lake.manifest import Manifest
 from safro.lake.promotion_state import PromotionState
 from safro.lake.records import read_record
 from safro_pipeline.analysis.experiment.result import EXPERIMENT_FILE, EXPERIMENT_FORMAT, Readout
+from safro_pipeline.analysis.insights.result import read_insights
 from safro_pipeline.analysis.study.result import STUDY_FILE, STUDY_FORMAT, Study
 from safro_pipeline.comparison.section import build_comparison_overview
 from safro_pipeline.comparison.summary import SUMMARY_FILE, SUMMARY_FORMAT, ComparisonSummary
@@ -21,6 +22,7 @@ from safro_pipeline.report.charts import render_data_uri
 from safro_pipeline.report.evaluation import build_evaluation_section
 from safro_pipeline.report.experiment import build_experiment_section
 from safro_pipeline.report.health import build_health_section
+from safro_pipeline.report.insights import build_insights_section
 from safro_pipeline.report.labels import build_labels_section
 from safro_pipeline.report.readiness import build_readiness_section
 from safro_pipeline.report.rollout import build_rollout_section
@@ -30,7 +32,6 @@ from safro_pipeline.report.weights import build_weights_section
 from safro_pipeline.run_record import Run, RunRegistry
 from safro_pipeline.settings import resolve_settings
 
-REPORT_FILE = "report.html"
 _NO_RUN_HEADLINE = Finding("unsure", "The lake has labels, and no evaluated policy yet.")
 
 
@@ -56,7 +57,7 @@ def write_report(lake: Lake) -> str:
         sections=list(_build_sections(lake, run, runs, state)),
         render_chart=render_data_uri,
     )
-    location = lake.get_path(REPORT_FILE)
+    location = lake.get_path(layout.REPORT_FILE)
     storage.write_bytes(location, page.encode())
     return location
 
@@ -78,6 +79,7 @@ def _build_sections(
 ) -> Iterator[ReportSection]:
     if rollout := build_rollout_section(lake, state):
         yield rollout
+    yield build_insights_section(read_insights(lake.location))
     yield build_health_section(lake.location, lake.read_manifest())
     if readiness := build_readiness_section(lake.read_manifest()):
         yield readiness

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import date
 from typing import Any, BinaryIO
 
@@ -27,11 +27,20 @@ def export_table(
         with pq.ParquetWriter(output, table.arrow_schema) as writer:
             for batch in batches:
                 writer.write_batch(batch)
-        return
-    if file_format == "csv":
-        output.write(f"{','.join(table.columns)}\n".encode())
-    for batch in batches:
-        lines = _format_csv_lines(batch) if file_format == "csv" else _format_json_lines(batch)
+    elif file_format == "csv":
+        write_csv(table.columns, batches, output)
+    else:
+        _write_lines(map(_format_json_lines, batches), output)
+
+
+def write_csv(header: Iterable[str], batches: Iterable[pa.RecordBatch], output: BinaryIO) -> None:
+    """Write `batches`, none of them empty, as CSV in which a spreadsheet evaluates no text."""
+    output.write(f"{','.join(header)}\n".encode())
+    _write_lines(map(_format_csv_lines, batches), output)
+
+
+def _write_lines(batches: Iterable[pa.Array], output: BinaryIO) -> None:
+    for lines in batches:
         text = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")[0]
         output.write(text.as_buffer())
         output.write(b"\n")

@@ -12,10 +12,13 @@ from etl.jobs.forget.removal import find_versions_with_users, remove_denylisted_
 from etl.schemas import ACTIVITY, EVENTS, FEEDBACK, REJECTS
 from safro.errors import InputError
 from safro.identity import normalize_id
-from safro.lake import storage
+from safro.lake import layout, storage
+from safro_pipeline.analysis.insights.result import read_insights
 from safro_pipeline.context import StepContext
 from safro_pipeline.progress import log_step
+from safro_pipeline.report.page import write_report
 from safro_pipeline.run_record import Run, RunRegistry
+from safro_pipeline.steps.insights import update_insights
 from safro_pipeline.steps.migrate import migrate_lake
 from safro_pipeline.steps.relabelling import prepare_update
 
@@ -42,6 +45,8 @@ def forget_users(context: StepContext, user_ids: Sequence[str]) -> list[str]:
     lake = context.lake
     with context.lock_lake(allow_foreign_files=True) as transaction:
         migrate_lake(context)
+        insights = read_insights(lake.location)
+        has_report = storage.path_exists(lake.get_path(layout.REPORT_FILE))
         published, runs = context.manifest, RunRegistry(lake.location).list_runs()
         update_context = prepare_update(context)
         spark, snapshot, writer = (
@@ -80,6 +85,11 @@ def forget_users(context: StepContext, user_ids: Sequence[str]) -> list[str]:
             transaction.finish_forget()
     user_count = len(events["user_id"].unique())
     logger.info(f"Forgot {len(user_ids):,} users, of whom {user_count:,} had events in the lake.")
+    if insights:
+        context.add_overrides({"evaluation": {"min_query_users": insights.min_query_users}})
+        update_insights(context, insights.days)
+    if has_report:
+        write_report(lake)
     return _describe_runs(runs, stored_versions, affected_versions)
 
 

@@ -2,11 +2,11 @@
 
 import logging
 
-from etl.tables.lake import Lake
 from safro_pipeline.context import StepContext
 from safro_pipeline.metrics_export import record_step
 from safro_pipeline.report.page import write_report
 from safro_pipeline.steps.check import check_lake
+from safro_pipeline.steps.insights import update_insights
 from safro_pipeline.steps.rollout import advance_rollout
 from safro_pipeline.steps.train import train_challenger
 from safro_pipeline.steps.vacuum import expire_old_files
@@ -15,7 +15,7 @@ logger = logging.getLogger(__name__)
 
 
 def process_new_labels(context: StepContext, seed: int) -> None:
-    """Check the newest day, advance the rollout, train, expire old files and write the report.
+    """Check the newest day, advance the rollout, train, expire old files, and report.
 
     A failed check stops only training, and is raised at the end: a harmful model can be the cause
     of the drift, and must still be withdrawn.
@@ -36,11 +36,16 @@ def process_new_labels(context: StepContext, seed: int) -> None:
         with record_step(lake, "vacuum"):
             expire_old_files(context)
     except Exception:
-        _write_report(lake)
+        _write_results(context)
         raise
-    _write_report(lake)
+    _write_results(context)
 
 
-def _write_report(lake: Lake) -> None:
-    with record_step(lake, "report"):
-        logger.info(f"Report: {write_report(lake)}")
+def _write_results(context: StepContext) -> None:
+    lake = context.lake
+    try:
+        with record_step(lake, "insights"):
+            update_insights(context)
+    finally:
+        with record_step(lake, "report"):
+            logger.info(f"Report: {write_report(lake)}")

@@ -31,11 +31,13 @@ def test_nightly_dag_runs_each_step_and_skips_promote_if_unchanged(airflow):
         "check",
         "rollout",
         *["train"] * 5,
+        "insights",
         "report",
         "vacuum",
     ]
     assert all(f"--lake={lake_path}" in call for call in calls)
     assert calls[0][-5:] == ["--", *(f"-a b;$(touch made)/03/0{day}" for day in (6, 7, 8, 9))]
+    assert "--quiet" in airflow.list_calls("insights")[0]
     assert airflow.list_labelled_days() == ["2026-03-09"]
     assert [call[-2] for call in airflow.list_calls("train")] == [
         f"--step={step}" for step in STEPS
@@ -52,7 +54,7 @@ def test_failed_check_skips_training_and_runs_rollout(airflow):
     assert airflow.list_labelled_days() == ["2026-02-01"]
     assert airflow.get_task_states()["outcome"] == "upstream_failed"
     assert [call[0] for call in airflow.list_calls()[2:]] == [
-        *("label", "check", "alert", "rollout", "status", "report", "vacuum")
+        *("label", "check", "alert", "rollout", "status", "insights", "report", "vacuum")
     ]
     assert "safro_nightly.check failed" in airflow.list_calls("alert")[0][1]
 

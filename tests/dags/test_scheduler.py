@@ -74,4 +74,4 @@ def test_failed_check_does_not_trigger_safro_refresh(airflow, start_airflow):
     assert wait_for_dag_run(airflow, "safro_quality", "asset_triggered") == "failed"
     assert len(airflow.run_query("SELECT * FROM asset_event")) == 1  # the labels' alone
     commands = [call[0] for call in airflow.list_calls()[2:] if call[0] != "vacuum"]
-    assert commands == ["label", "check", "alert", "rollout", "status", "report"]
+    assert commands == ["label", "check", "alert", "rollout", "status", "insights", "report"]

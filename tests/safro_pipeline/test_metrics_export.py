@@ -73,7 +73,9 @@ def test_run_records_each_of_its_steps(cli, tmp_path, monkeypatch):
 
     metrics = parse_metrics(read_textfiles(tmp_path))
     steps = {key[1]: value for key, value in metrics.items() if key[0] == "safro_step_success"}
-    assert steps == dict.fromkeys(("run", "label", "check", "rollout", "vacuum", "report"), 1)
+    assert steps == dict.fromkeys(
+        ("run", "label", "check", "rollout", "vacuum", "insights", "report"), 1
+    )
     assert metrics["safro_read_rows", "log"] == 3
 
 

@@ -1,0 +1,1 @@
+"""The sums from which `safro insights` finds failing queries and regressions."""
