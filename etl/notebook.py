@@ -39,7 +39,7 @@ _PARTIAL_LABELS = Table(
     "partial_labels",
     SEARCHES.columns
     | USER_DAYS.columns
-    | {"gap_s": "double", "next_query": "string"}
+    | {"gap_s": "double", "normalized_query": "string", "next_query": "string"}
     | dict.fromkeys(("reformulated", "quick_switch", "returned"), "boolean"),
     SEARCHES.key,
 )

@@ -132,6 +132,7 @@ LABELS = Table(
         "satisfaction": "double",
         "final": "boolean",
         "automated": "boolean",
+        "normalized_query": "string",
         "next_query": "string",
         "context": "map<string,string>",
     },

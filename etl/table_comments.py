@@ -89,6 +89,7 @@ COLUMN_COMMENTS = {
         "baseline_s": "The usual gap, in seconds, that `gap_s` is compared with.",
         "baseline_source": "Whose gaps gave the baseline: user, population or default.",
         "final": "Only late rows can still change the label.",
+        "normalized_query": "`query` in NFKC form and lower case, with single spaces.",
         "next_query": "The text of the user's next search, as typed; null where `gap_s` is.",
     },
     "history": _USER

@@ -14,7 +14,6 @@ from pyspark.sql.pandas.types import from_arrow_type
 from etl.engine.tasks import Stage, count_tasks, plan_tasks, run_tasks
 from etl.schemas import Table
 from etl.tables.data_files import COMPRESSION_RATIO, merge_named_batches, read_data_files
-from etl.tables.scan import conform_frame
 from expectations.batches import BatchValidator, Metrics
 from expectations.gate import QualityGate
 from expectations.suites import ExpectedTotals, build_table_suite
@@ -84,6 +83,17 @@ def filter_days(rows: DataFrame, first_day: date) -> DataFrame:
     if first_day == date.min or "day" not in rows.columns:
         return rows
     return rows.where(F.col("day").isNull() | (F.col("day") >= first_day))
+
+
+def conform_frame(table: Table, rows: DataFrame) -> DataFrame:
+    """Return the columns of `table`: null where `rows` lacks one, or has another type."""
+    stored_types = dict(rows.dtypes)
+    return rows.select(
+        *(
+            name if stored_types.get(name) == kind else F.lit(None).cast(kind).alias(name)
+            for name, kind in table.columns.items()
+        )
+    )
 
 
 def _compute_file_metrics(

@@ -83,6 +83,7 @@ def compute_labels(spark, events, through):
     labels = searches.join(user_days, ["user_id", "day"]).join(F.broadcast(population), "day")
     columns = {
         "gap_s": "if(next_day <= day + 7, next_s, NULL)",
+        "normalized_query": "text",
         "next_query": "if(next_day <= day + 7, next_typed, NULL)",
         "baseline_s": "greatest(coalesce(own_baseline_s, usual, 3600), 1)",
         "baseline_source": "nvl2(own_baseline_s, 'user', nvl2(usual, 'population', 'default'))",

@@ -49,9 +49,9 @@ class KernelResult(NamedTuple):
     """The searches of some users, and what became of each of their events.
 
     `partial_labels` has one row per search from `window.labels_from` on, with the columns of
-    `searches` and: gap_s, own_baseline_s, reformulated, quick_switch, returned, automated and
-    next_query; and, on the first search of each user-day only, searches, follow_ups and
-    log_gap_sum.
+    `searches` and: gap_s, own_baseline_s, reformulated, quick_switch, returned, automated,
+    normalized_query and next_query; and, on the first search of each user-day only, searches,
+    follow_ups and log_gap_sum.
     """
 
     partial_labels: pa.Table | None  # None if there is no search
@@ -162,6 +162,7 @@ class LabelKernel:
         returned = self._mark_returns(user_days[day_starts], activity_days)
         return pa.table(
             {
+                "normalized_query": searches["text"],
                 "last_ts": pa.array(last_us, SEARCHES.arrow_schema.field("last_ts").type),
                 "gap_s": pa.array(gaps_us / SECOND_US, mask=days_to_next > self.settings.gap_days),
                 "own_baseline_s": pa.array(baselines_s[day_indices], from_pandas=True),

@@ -25,19 +25,6 @@ def read_table(spark: SparkSession, snapshot: LakeSnapshot, table: Table) -> Dat
     return reader.load(to_spark_path(location))
 
 
-def conform_frame(table: Table, rows: DataFrame) -> DataFrame:
-    """Return the columns of `table`: null where `rows` lacks one, or has another type."""
-    from pyspark.sql import functions as F
-
-    stored_types = dict(rows.dtypes)
-    return rows.select(
-        *(
-            name if stored_types.get(name) == kind else F.lit(None).cast(kind).alias(name)
-            for name, kind in table.columns.items()
-        )
-    )
-
-
 def distribute_files(spark: SparkSession, files: Sequence[DataFile]) -> Stage[list[DataFile]]:
     """Return a stage whose tasks each get some of `files`."""
     sizes = [COMPRESSION_RATIO * file.size for file in files]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from etl.jobs.metrics.daily_metrics import DailyMetric, compute_daily_metrics
 from etl.jobs.metrics.day_totals import DayTotalsReader
 from etl.schemas import EVENTS, EXAMPLES, LABELS, SEARCHES, TABLES, USER_DAYS, Table
-from etl.tables.scan import conform_frame, read_table
+from etl.tables.scan import read_table
 from etl.tables.snapshot import LakeSnapshot
 from safro.lake.manifest import Manifest
 from safro_pipeline.context import StepContext
@@ -63,7 +63,7 @@ def _validate_tables(context: StepContext, snapshot: LakeSnapshot, days: int | N
     """Return a gate with the results of each table's built-in and custom expectations."""
     from expectations.custom import build_custom_expectations, run_custom_expectations
     from expectations.gate import QualityGate
-    from expectations.tables import TableFiles, filter_days, validate_frame
+    from expectations.tables import TableFiles, conform_frame, filter_days, validate_frame
 
     gate, manifest, settings = QualityGate(), context.manifest, context.settings
     custom, window = build_custom_expectations(settings.quality), find_window(manifest, settings)

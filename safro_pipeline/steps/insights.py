@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 
 from etl.jobs.insights.failure_sums import FailureAggregator
 from etl.schemas import FORGOTTEN, LABELS
-from etl.tables.scan import conform_frame, read_table
+from etl.tables.scan import read_table
 from etl.tables.snapshot import LakeSnapshot
 from safro.errors import TransientError
 from safro.lake import layout, storage
@@ -38,7 +38,7 @@ def update_insights(context: StepContext, days: int = DEFAULT_DAYS) -> Insights:
     )
     spark, snapshot = context.open_spark(), LakeSnapshot(lake.location, manifest.tables)
     with log_step("Finding the queries that fail"):
-        labels = conform_frame(LABELS, read_table(spark, snapshot, LABELS))
+        labels = read_table(spark, snapshot, LABELS)
         sums = aggregator.sum_failures(labels.where(F.col("day") > through - timedelta(days=days)))
     comparable = select_comparable(sums.queries, sums.segments, min_users)
     insights = Insights(

@@ -82,7 +82,7 @@ def sum_logs(spark, logs):
     sums = AGGREGATOR.sum_failures(
         labels.selectExpr(
             "log || user_id AS user_id",
-            "log || query AS query",
+            "log || query AS normalized_query",
             "map(log || 'device', device, log || 'all', '') AS context",
             *("ts", "to_date(ts) AS day", "reformulated"),
             *("false AS quick_switch", "false AS automated"),

@@ -12,6 +12,7 @@ import pytest
 from etl.schemas import TABLES
 from safro.lake.manifest import Manifest
 from safro_pipeline.steps.export import export_table
+from tests.support.reference import normalize_text
 
 START = datetime(2026, 2, 20, tzinfo=UTC)
 ALWAYS = ("--set", "labels.related=always")
@@ -91,12 +92,13 @@ def read_table(lake, table):
 
 
 def assert_labels_have_next_query_and_context(lake):
-    """Compare the two columns with each user's next label, and with the logged events."""
+    """Compare the columns of format 3 with each user's next label, and with the logged events."""
     contexts = {(e["user_id"], e["ts"]): e["context"] for e in read_table(lake, "events")}
     labels, next_queries = read_table(lake, "labels"), {}
     for label in reversed(labels):
         expected = None if label["gap_s"] is None else next_queries[label["user_id"]]
         assert label["next_query"] == expected
+        assert label["normalized_query"] == normalize_text(label["query"])
         assert label["context"] == contexts[label["user_id"], label["ts"]]
         next_queries[label["user_id"]] = label["query"]
     assert any(label["next_query"] and label["context"] for label in labels)

@@ -141,6 +141,7 @@ def compute_reference_labels(rows, through, settings, timezone="UTC", related=No
             labels[user, search["ts"], search["query"]] = {
                 "day": day,
                 "gap_s": gap,
+                "normalized_query": search["text"],
                 "next_query": None if gap is None else after["query"],
                 "baseline_s": baseline,
                 "baseline_source": source,

@@ -4,6 +4,7 @@ Every sum of squares is over users, so that standard errors can be clustered by 
 context value of fewer than `min_users` users is in no result.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import date
 from typing import NamedTuple
@@ -13,20 +14,21 @@ from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 from etl.labels.text import normalize_queries
+from etl.schemas import LABELS
 
-PERIODS = ("earlier", "recent")
 MAX_ROWS = 100_000  # of each result, which the driver holds; the most frequent are kept
 _MAX_SEARCHES_PER_USER = 5  # of one query; a user's further searches only refine their mean
 _MIN_REWRITE_USERS = 2
 # A rewrite fails at another rate than a first attempt, and only follows a failure. One usual rate
 # for both would make every first attempt look worse or better than it is.
-_ATTEMPT_TYPES = ("first", "rewrite")
+_ATTEMPT_TYPES = {"first": "NOT is_rewrite", "rewrite": "is_rewrite"}
+_PERIODS = {"earlier": "NOT is_recent", "recent": "is_recent"}
 
 
 class FailureSums(NamedTuple):
     """The results of `FailureAggregator.sum_failures`.
 
-    `queries` and `segments` have, for each of PERIODS, the columns <period>_ followed by users,
+    `queries` and `segments` have the columns earlier_ and recent_, each followed by users,
     searches, failures, searches_squared, failures_squared and searches_times_failures.
     """
 
@@ -46,34 +48,64 @@ class FailureAggregator:
 
     def sum_failures(self, labels: DataFrame) -> FailureSums:
         """Return the sums of `labels`, without automated user-days."""
+        if "normalized_query" not in labels.columns:  # the lake is not yet migrated to format 3
+            text = F.arrow_udf(normalize_queries, "string")("query")
+            context = F.lit(None).cast(LABELS.columns["context"])
+            labels = labels.withColumns({"normalized_query": text, "context": context})
         switch_fails = F.col("quick_switch") & F.lit(not self.quick_switch_satisfies)
-        labels = labels.withColumns(
-            {
-                "user": F.xxhash64("user_id"),
-                "failed": F.col("reformulated") | switch_fails,
-                "recent": F.col("day") >= self.recent_from,
-                "earlier": F.col("day") < self.recent_from,
-            }
+        searches = labels.select(
+            *("ts", "automated", "context"),
+            F.xxhash64("user_id").alias("user"),
+            F.col("normalized_query").alias("text"),
+            (F.col("reformulated") | switch_fails).cast("int").alias("failures"),
+            (F.col("day") >= self.recent_from).alias("is_recent"),
         )
-        searches = _link_rewrites(labels).cache()
+        counts = self._count_by_user(searches).cache()
         try:
-            queries = self._sum_queries(searches)
-            rewrites = _sum_rewrites(searches, queries.select(["query"]))
+            queries = self._sum_queries(counts)
+            segments = self._sum_segments(searches, counts)
+            return FailureSums(queries, segments, _sum_rewrites(counts, queries["query"]))
         finally:
-            searches.unpersist()
-        return FailureSums(queries, self._sum_segments(labels), rewrites)
+            counts.unpersist()
 
-    def _sum_queries(self, searches: DataFrame) -> pa.Table:
-        counts = searches.groupBy("query").count().where(F.col("count") >= self.min_users)
-        frequent = counts.orderBy(F.desc("count"), "query").limit(MAX_ROWS)
-        user_totals = searches.groupBy("user").agg(*_count_searches(_ATTEMPT_TYPES, "user_"))
-        totals = searches.agg(*_count_searches(_ATTEMPT_TYPES, "total_"))
+    def _count_by_user(self, searches: DataFrame) -> DataFrame:
+        """Return searches and failures by user, query, previous_query, is_rewrite and is_recent.
+
+        A query that has too few searches is null, which merges most rows. So is `previous_query`,
+        unless that search failed.
+        """
+        frequent = (
+            searches.groupBy("text")
+            .count()
+            .where(F.col("count") >= self.min_users)
+            .orderBy(F.desc("count"), "text")
+            .limit(MAX_ROWS)
+            .select("text", F.lit(True).alias("is_frequent"))
+        )
+        in_order = Window.partitionBy("user").orderBy("ts", "text")  # as in the label rules
+        query, failed = F.when(F.col("is_frequent"), F.col("text")), F.col("failures") == 1
+        return (
+            searches.join(F.broadcast(frequent), "text", "left")
+            .select(
+                *("user", "automated", "is_recent", "failures"),
+                query.alias("query"),
+                F.lag(F.when(failed, query)).over(in_order).alias("previous_query"),
+                (F.lag("failures", default=0).over(in_order) == 1).alias("is_rewrite"),
+            )
+            .where(~F.col("automated"))
+            .withColumn("previous_query", F.nvl2("query", "previous_query", F.lit(None)))
+            .groupBy("user", "query", "previous_query", "is_rewrite", "is_recent")
+            .agg(F.count("*").alias("searches"), F.sum("failures").alias("failures"))
+        )
+
+    def _sum_queries(self, counts: DataFrame) -> pa.Table:
+        user_totals = counts.groupBy("user").agg(*_sum_counts(_ATTEMPT_TYPES, "user_"))
         by_user = (
-            searches.join(F.broadcast(frequent), "query", "semi")
+            counts.where(F.col("query").isNotNull())
             .groupBy("user", "query")
-            .agg(*_count_searches((*_ATTEMPT_TYPES, *PERIODS)))
+            .agg(*_sum_counts(_ATTEMPT_TYPES | _PERIODS))
             .join(user_totals.hint("shuffle_hash"), "user")
-            .crossJoin(F.broadcast(totals))
+            .crossJoin(F.broadcast(counts.agg(*_sum_counts(_ATTEMPT_TYPES, "total_"))))
         )
         search_count = F.col("first_searches") + F.col("rewrite_searches")
         failure_count = F.col("first_failures") + F.col("rewrite_failures")
@@ -90,57 +122,47 @@ class FailureAggregator:
         )
         return sums.where(F.col("users") >= self.min_users).toArrow()
 
-    def _sum_segments(self, labels: DataFrame) -> pa.Table:
-        all_searches = "array(named_struct('key', string(NULL), 'value', string(NULL)))"
-        entries = F.expr(f"inline(concat({all_searches}, nvl(map_entries(context), array())))")
+    def _sum_segments(self, searches: DataFrame, counts: DataFrame) -> pa.Table:
+        entries = searches.where(~F.col("automated") & F.col("context").isNotNull()).select(
+            *("user", "is_recent", "failures"),
+            F.lit(1).alias("searches"),
+            F.explode("context").alias("name", "value"),
+        )
         by_user = (
-            labels.where(~F.col("automated"))
-            .select("user", "failed", *PERIODS, entries.alias("name", "value"))
+            entries.unionByName(counts, allowMissingColumns=True)  # for the row of all searches
             .groupBy("user", "name", "value")
-            .agg(*_count_searches(PERIODS))
+            .agg(*_sum_counts(_PERIODS))
         )
         sums = by_user.groupBy("name", "value").agg(*_sum_period_moments())
         sums = sums.where(F.col("recent_users") >= self.min_users)
         return sums.orderBy(F.desc("recent_users"), "name", "value").limit(MAX_ROWS).toArrow()
 
 
-def _link_rewrites(labels: DataFrame) -> DataFrame:
-    """Return each search with its normalised query, and `previous_query` if that one failed."""
-    normalize = F.arrow_udf(normalize_queries, "string")
-    flags = ("failed", *PERIODS)
-    searches = labels.select("user", "ts", "automated", *flags, normalize("query").alias("query"))
-    in_order = Window.partitionBy("user").orderBy("ts", "query")  # the order of the label rules
-    previous_query = F.lag(F.when(F.col("failed"), F.col("query"))).over(in_order)
-    return (
-        searches.withColumn("previous_query", previous_query)
-        .where(~F.col("automated"))
-        .select("user", "query", "previous_query", *flags)
-        .withColumn("first", F.col("previous_query").isNull())
-        .withColumn("rewrite", ~F.col("first"))
-    )
-
-
-def _sum_rewrites(searches: DataFrame, queries: pa.Table) -> pa.Table:
+def _sum_rewrites(counts: DataFrame, queries: pa.ChunkedArray) -> pa.Table:
     """Return the sums of the pairs whose two sides are both in `queries`."""
-    allowed = F.broadcast(searches.sparkSession.createDataFrame(queries, "query string"))
-    pairs = searches.join(allowed, "query", "semi").join(
-        allowed.toDF("previous_query"), "previous_query", "semi"
+    allowed = F.broadcast(counts.sparkSession.createDataFrame(pa.table({"query": queries})))
+    return (
+        counts.join(allowed.toDF("previous_query"), "previous_query", "semi")
+        .join(allowed, "query", "semi")
+        .groupBy("previous_query", "query")
+        .agg(
+            F.count_distinct("user").alias("users"),
+            F.sum("searches").alias("searches"),
+            F.sum(F.col("searches") - F.col("failures")).alias("satisfied"),
+        )
+        .where(F.col("users") >= _MIN_REWRITE_USERS)
+        .orderBy(F.desc("users"), "previous_query", "query")
+        .limit(MAX_ROWS)
+        .toArrow()
     )
-    sums = pairs.groupBy("previous_query", "query").agg(
-        F.count_distinct("user").alias("users"),
-        F.count("*").alias("searches"),
-        F.count_if(~F.col("failed")).alias("satisfied"),
-    )
-    sums = sums.where(F.col("users") >= _MIN_REWRITE_USERS)
-    return sums.orderBy(F.desc("users"), "previous_query", "query").limit(MAX_ROWS).toArrow()
 
 
-def _count_searches(flags: tuple[str, ...], prefix: str = "") -> list[Column]:
-    """Return the aggregates <prefix><flag>_searches and <prefix><flag>_failures."""
+def _sum_counts(conditions: Mapping[str, str], prefix: str = "") -> list[Column]:
+    """Return the aggregates <prefix><name>_searches and _failures, for each named SQL condition."""
     return [
-        F.count_if(F.col(flag) & condition).alias(f"{prefix}{flag}_{name}")
-        for flag in flags
-        for name, condition in (("searches", F.lit(True)), ("failures", F.col("failed")))
+        F.expr(f"sum(if({condition}, {count}, 0))").alias(f"{prefix}{name}_{count}")
+        for name, condition in conditions.items()
+        for count in ("searches", "failures")
     ]
 
 
@@ -159,7 +181,7 @@ def _predict_failures(attempt_type: str) -> Column:
 def _sum_period_moments() -> list[Column]:
     """Return the period columns of FailureSums, as aggregates of rows that are one user each."""
     aggregates = []
-    for period in PERIODS:
+    for period in _PERIODS:
         searches, failures = F.col(f"{period}_searches"), F.col(f"{period}_failures")
         terms = {
             "users": (searches > 0).cast("int"),

@@ -16,8 +16,8 @@ from safro.statistics.intervals import Interval
 from safro_pipeline.analysis.insights.result import (
     FALSE_DISCOVERY_RATE,
     FailingQuery,
-    Regression,
     QueryRewrite,
+    Regression,
 )
 
 _MAX_LISTED = 100
@@ -53,7 +53,9 @@ def rank_failing_queries(queries: pa.Table, rewrites: pa.Table) -> list[FailingQ
             expected_rate=expected_rates[index],
             excess_failures=Interval(value=excess[index], low=lows[index], high=highs[index]),
             significant=q_values[index] <= FALSE_DISCOVERY_RATE,
-            rewrites=[QueryRewrite(**each) for each in rewrites_by_query[row["query"]][:_MAX_REWRITES]],
+            rewrites=[
+                QueryRewrite(**each) for each in rewrites_by_query[row["query"]][:_MAX_REWRITES]
+            ],
         )
         for index, row in zip(order, queries.take(order).to_pylist(), strict=True)
     ]
