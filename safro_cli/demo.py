@@ -42,7 +42,7 @@ def run_demo(context: StepContext, users: int, days: int, seed: int) -> str:
     if not lake.registry.read_promotion_state().promoted:
         train_challenger(context, seed)
     update_insights(context)
-    return write_report(lake)
+    return write_report(context)
 
 
 def describe_true_metrics(lake: Lake, seed: int) -> list[str]:

@@ -16,4 +16,4 @@ def report(context: StepContext) -> None:
     """Write the lake's report, one HTML page, and print where it is."""
     from safro_pipeline.report.page import write_report
 
-    click.echo(write_report(context.lake))
+    click.echo(write_report(context))

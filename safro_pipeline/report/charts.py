@@ -15,6 +15,7 @@ from safro_pipeline.report.blocks import Chart
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+MIN_DAYS = 3  # of a chart by day; fewer show no trend
 COLOURS = ["#2563a8", "#d9822b", "#2e8b62", "#8a5fb0", "#c23b3b", "#6b7280", "#1b9aaa", "#a0762c"]
 STYLE = {
     "axes.axisbelow": True,

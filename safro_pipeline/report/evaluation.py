@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from safro.lake.promotion_state import PromotionState
 from safro_pipeline.report.blocks import (
     Chart,
     ReportBlock,
@@ -11,7 +12,13 @@ from safro_pipeline.report.blocks import (
     format_number,
 )
 from safro_pipeline.report.charts import COLOURS
-from safro_pipeline.report.summary import build_advice_blocks, describe_target
+from safro_pipeline.report.summary import (
+    build_advice_blocks,
+    build_change_table,
+    build_headline,
+    describe_fixed_vector,
+    describe_target,
+)
 from safro_pipeline.run_record import Run
 from training.evaluation.records import (
     Evaluation,
@@ -27,13 +34,19 @@ POLICY_NAMES = ("incumbent", "challenger")
 _OUTCOME_TITLES = {"satisfaction": "satisfaction (the target)", "label": "the stored label"}
 
 
-def build_evaluation_section(run: Run) -> ReportSection:
+def build_evaluation_section(run: Run, state: PromotionState) -> ReportSection:
     """Return the section with the evidence behind the verdict of the evaluated `run`."""
     evaluation = run.evaluation
     assert evaluation
-    blocks: list[ReportBlock] = [
-        f"{evaluation.searches:,} searches of {evaluation.users:,} users on whom the policy was "
-        f"not trained. The incumbent is {evaluation.incumbent}.",
+    # The overview has the verdict if no model was ever served, and a served run's online result.
+    served = {event.run_id for event in state.changes} - {None}
+    blocks: list[ReportBlock] = [build_headline(run)] if served and run.run_id not in served else []
+    blocks += [
+        f"Run {run.run_id}, on {evaluation.searches:,} searches of {evaluation.users:,} users on "
+        f"whom it was not trained. The incumbent is {evaluation.incumbent}.",
+        build_change_table(evaluation),
+        " ".join([evaluation.reason, *evaluation.blockers]),
+        *describe_fixed_vector(evaluation),
         describe_target(run),
         *evaluation.warnings,
     ]

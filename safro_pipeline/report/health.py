@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from expectations.results import ValidationRecord, read_validation
+from expectations.results import ExpectationResult, ValidationRecord, read_validation
 from safro.lake.manifest import DayStats, Manifest
 from safro_pipeline.report import charts
 from safro_pipeline.report.blocks import (
@@ -23,6 +23,16 @@ if TYPE_CHECKING:
 _MAX_PLOTTED_DAYS = 180
 _MAX_LISTED_DAYS = 10
 _STAGES = ("label", "examples", "check")
+_MAX_FAILURE_FINDINGS = 3
+_LATE_ROWS_ADVICE = "Look for a late or repeated file, and run `safro label` on it."
+# By a word in the name of a drift check.
+_DRIFT_ADVICE = {
+    "score": "Fix the ranker, or run `safro accept SCORE --day DAY` if it was rescaled on purpose.",
+    "reject": "Read the reasons in `safro export rejects`.",
+    "feedback": "Check that feedback rows carry the logged `search_id`.",
+    "reformulation": "See which queries and segments got worse, in `safro insights`.",
+    "retention": "Check that the log's user ids have kept their form.",
+}
 
 
 def get_recent_days(manifest: Manifest) -> dict[date, DayStats]:
@@ -37,10 +47,10 @@ def get_recent_days(manifest: Manifest) -> dict[date, DayStats]:
 def build_health_section(lake: str, manifest: Manifest) -> ReportSection:
     """Return the section for the lake at `lake`."""
     records = {stage: record for stage in _STAGES if (record := read_validation(lake, stage))}
-    blocks: list[ReportBlock] = [_summarize_validation(records, manifest)]
+    blocks: list[ReportBlock] = [*_summarize_validation(records, manifest)]
     if (failures := _build_failure_table(records)).rows:
         blocks.append(failures)
-    if days := get_recent_days(manifest):
+    if len(days := get_recent_days(manifest)) >= charts.MIN_DAYS:
         blocks.append([_build_daily_chart(days, "searches"), _build_daily_chart(days, "users")])
     if thin_days := [str(day) for day, stats in days.items() if stats.thin]:
         unlisted_count = len(thin_days) - _MAX_LISTED_DAYS
@@ -64,14 +74,40 @@ def build_health_section(lake: str, manifest: Manifest) -> ReportSection:
     return ReportSection("Data health", blocks)
 
 
-def _summarize_validation(records: Mapping[str, ValidationRecord], manifest: Manifest) -> Finding:
-    if failed_stages := [stage for stage, record in records.items() if not record.success]:
-        return Finding("bad", f"The data failed a quality gate: {', '.join(failed_stages)}.")
+def _summarize_validation(
+    records: Mapping[str, ValidationRecord], manifest: Manifest
+) -> list[Finding]:
+    """Return a finding for each of the first failed checks, critical ones first, or else one."""
+    failures = [
+        _describe_failure(stage, result)
+        for stage, record in records.items()
+        for result in record.results
+        if not result.success
+    ]
+    if failures:
+        return sorted(failures, key=lambda finding: finding.tone != "bad")[:_MAX_FAILURE_FINDINGS]
     if "check" not in records or records["check"].through != manifest.through:
-        return Finding("unsure", "`safro check` has not yet tested the newest day for drift.")
-    if not all(result.success for record in records.values() for result in record.results):
-        return Finding("unsure", "The data failed a check whose severity is not critical.")
-    return Finding("good", "The data passed every quality check.")
+        return [Finding("unsure", "`safro check` has not yet tested the newest day for drift.")]
+    return [Finding("good", "The data passed every quality check.")]
+
+
+def _describe_failure(stage: str, result: ExpectationResult) -> Finding:
+    if result.name == "is_not_thin":
+        text = f"The newest day has far fewer users than usual. {_LATE_ROWS_ADVICE}"
+    elif result.table == "newest_day":
+        metric = ", ".join(result.columns)
+        advice = (text for word, text in _DRIFT_ADVICE.items() if word in metric)
+        text = (
+            f"`{metric}` has drifted: {result.describe_outcome()}. "
+            f"{next(advice, _LATE_ROWS_ADVICE)}"
+        )
+    else:
+        command = "train" if stage == "examples" else stage
+        text = (
+            f"`{result.table}` failed the check `{result.name}`: {result.describe_outcome()}. "
+            f"Correct the rows or the expectation, and run `safro {command}` again."
+        )
+    return Finding("bad" if result.is_critical else "unsure", text)
 
 
 def _build_failure_table(records: Mapping[str, ValidationRecord]) -> ReportTable:

@@ -42,16 +42,19 @@ def _build_query_blocks(insights: Insights) -> list[ReportBlock]:
         f"{period}, queries typed by {insights.min_query_users} or more users: "
         f"{insights.frequent_query_count:,}."
     )
+    count = sum(query.significant for query in insights.queries)
+    subject = {0: "No query fails", 1: "1 query fails"}.get(count, f"{count} queries fail")
+    finding = Finding(
+        "unsure" if count else "good", f"{subject} significantly more often than expected."
+    )
     if not (queries := insights.queries[:_MAX_ROWS]):
-        return [f"{scope} None fails more often than its users' other queries."]
+        return [finding, scope]
     blocks: list[ReportBlock] = [
+        finding,
         f"{scope} A search fails if its user soon rewrites it. Expected is the same users' rate "
         "on their other queries, and the excess counts the failures beyond that.",
         _build_query_table(queries),
     ]
-    if count := sum(query.significant for query in insights.queries):
-        subject = "1 query fails" if count == 1 else f"{count} queries fail"
-        blocks.insert(0, Finding("unsure", f"{subject} significantly more often than expected."))
     if any(query.rewrites for query in queries):
         blocks.append(_build_rewrite_table(queries))
     if insights.synonyms:

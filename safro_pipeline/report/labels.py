@@ -10,7 +10,6 @@ from safro_pipeline.report.blocks import (
     Chart,
     ReportSection,
     ReportTable,
-    compute_share,
     format_number,
 )
 from safro_pipeline.report.health import get_recent_days
@@ -18,9 +17,12 @@ from safro_pipeline.report.health import get_recent_days
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_MIN_RATE_SEARCHES = 30
+_MIN_HISTOGRAM_SEARCHES = 5 * SATISFACTION_BINS
+
 
 def build_labels_section(manifest: Manifest) -> ReportSection:
-    """Return the section with the totals, daily_rates rates and distribution of the labels."""
+    """Return the section with the totals, daily rates and distribution of the labels."""
     days, all_days = get_recent_days(manifest), list(manifest.days.values())
     if not days:
         return ReportSection("Labels", ["No day is complete yet, so nothing is labelled."])
@@ -36,7 +38,7 @@ def build_labels_section(manifest: Manifest) -> ReportSection:
 
     def draw_histogram(axes: Axes) -> None:
         edges = np.arange(SATISFACTION_BINS) / SATISFACTION_BINS
-        axes.bar(edges, histogram / (histogram.sum() or 1), 0.9 / SATISFACTION_BINS, align="edge")
+        axes.bar(edges, histogram / histogram.sum(), 0.9 / SATISFACTION_BINS, align="edge")
         axes.set(xlabel="satisfaction", ylabel="share of searches", ylim=0)
 
     counts = {
@@ -50,10 +52,11 @@ def build_labels_section(manifest: Manifest) -> ReportSection:
         [*counts, *map(str.capitalize, rates)],
         [[*(f"{count:,}" for count in counts.values()), *map(format_number, rates.values())]],
     )
-    plots = [
-        Chart("Daily means", draw_rates),
-        Chart("Distribution of satisfaction", draw_histogram),
-    ]
+    plots = []
+    if sum(rates["reformulated"] is not None for rates in daily_rates) >= charts.MIN_DAYS:
+        plots.append(Chart("Daily means", draw_rates))
+    if histogram.sum() >= _MIN_HISTOGRAM_SEARCHES:
+        plots.append(Chart("Distribution of satisfaction", draw_histogram))
     return ReportSection("Labels", [totals, plots])
 
 
@@ -61,10 +64,13 @@ def _compute_rates(days: list[DayStats]) -> dict[str, float | None]:
     def sum_field(name: str) -> float:
         return sum(getattr(stats, name) for stats in days)
 
+    def compute_rate(name: str, search_count: float) -> float | None:
+        return sum_field(name) / search_count if search_count >= _MIN_RATE_SEARCHES else None
+
     non_automated = sum_field("searches") - sum_field("automated")
     return {
-        "satisfaction": compute_share(sum_field("satisfaction_sum"), sum_field("labelled")),
-        "retained": compute_share(sum_field("retained"), sum_field("labelled")),
-        "reformulated": compute_share(sum_field("reformulated"), non_automated),
-        "quick switch": compute_share(sum_field("quick_switches"), non_automated),
+        "satisfaction": compute_rate("satisfaction_sum", sum_field("labelled")),
+        "retained": compute_rate("retained", sum_field("labelled")),
+        "reformulated": compute_rate("reformulated", non_automated),
+        "quick switch": compute_rate("quick_switches", non_automated),
     }

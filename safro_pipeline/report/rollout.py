@@ -1,11 +1,10 @@
-"""The report's rollout section: what is served to whom, and the evidence day by day."""
+"""The report's rollout section: the evidence day by day, and the changes of what is served."""
 
 from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING
 
 from etl.tables.lake import Lake
-from safro.assignment import PRODUCTION
 from safro.lake.promotion_state import PromotionState
 from safro.statistics.metrics import (
     ACTIVE_DAYS,
@@ -26,7 +25,7 @@ from safro_pipeline.report.blocks import (
 )
 from safro_pipeline.report.guardrails import build_guardrail_table
 from safro_pipeline.rollout.evidence import RolloutEvidence, find_evidence
-from safro_pipeline.rollout.history import describe_event, get_model_shares, list_allocation_changes
+from safro_pipeline.rollout.history import describe_event, list_allocation_changes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -43,15 +42,8 @@ def build_rollout_section(lake: Lake, state: PromotionState) -> ReportSection | 
     blocks: list[ReportBlock] = []
     if state.awaiting_approval:
         blocks.append(Finding("unsure", f"Run {state.awaiting_approval} awaits `safro promote`."))
-    if changes and changes[-1].how in ("auto_rollback", "abort"):
-        blocks.append(Finding("bad", f"The last change {describe_event(changes[-1])}."))
-    if changes:
-        blocks.append(_build_serving_table(state, f"{changes[-1].at:%Y-%m-%d %H:%M} UTC"))
-    arms = [arm for change in changes if change.allocation for arm in change.allocation.arms]
     current_salts = {arm.salt for arm in state.allocation.arms} if state.allocation else set()
-    salts = dict.fromkeys(arm.salt for arm in reversed(arms))  # the current arms come first
-    stored = (find_evidence(lake, salt) for salt in salts)
-    for evidence in islice(filter(None, stored), _MAX_TESTS):
+    for evidence in list_evidence(lake, state):
         blocks += _build_evidence_blocks(evidence, evidence.salt in current_salts)
     if changes:
         rows = [
@@ -63,14 +55,11 @@ def build_rollout_section(lake: Lake, state: PromotionState) -> ReportSection | 
     return ReportSection("Rollout", blocks)
 
 
-def _build_serving_table(state: PromotionState, since: str) -> ReportTable:
-    roles = {PRODUCTION: "holdback" if state.promoted else "no model is promoted"}
-    roles |= {state.promoted or "": "promoted", state.canary or "": "canary"}
-    shares = get_model_shares(state.allocation, state.promoted)
-    rows = [[model, roles[model], f"{share:.1%}"] for model, share in shares.items()]
-    return ReportTable(
-        f"Served since {since}", ["Model", "Role", "Share of users"], rows, prose=True
-    )
+def list_evidence(lake: Lake, state: PromotionState) -> list[RolloutEvidence]:
+    """Return the evidence of the newest tests that had traffic, those that still run first."""
+    arms = [arm for change in state.changes if change.allocation for arm in change.allocation.arms]
+    stored = (find_evidence(lake, salt) for salt in dict.fromkeys(a.salt for a in reversed(arms)))
+    return list(islice((each for each in stored if each and each.assessments), _MAX_TESTS))
 
 
 def _build_evidence_blocks(evidence: RolloutEvidence, is_current: bool) -> list[ReportBlock]:
@@ -105,15 +94,17 @@ def _build_evidence_blocks(evidence: RolloutEvidence, is_current: bool) -> list[
         *([guardrails] if objectives else []),
         *describe_outliers(latest, evidence.model, evidence.baseline),
         f"The arms have {user_counts} users, and {evidence.compliance:.0%} of requests were "
-        "served as assigned in the less compliant one. Each point covers all days up to its own, "
-        "with a 95% interval that stays valid under daily looks. A dashed line marks a limit.",
+        "served as assigned in the less compliant one. Intervals are 95%, cover all days so far, "
+        "and stay valid under daily looks.",
         [
             Chart(
-                f"{metric.title}, % change",
+                f"{metric.title}, % change" + (" (dashed: the limit)" if metric in limits else ""),
                 partial(_draw_history, evidence, metric, limits.get(metric)),
             )
             for metric in metrics
-            if (effect := latest.metrics.get(metric.name)) and effect.relative
+            if len(evidence.assessments) >= charts.MIN_DAYS
+            and (effect := latest.metrics.get(metric.name))
+            and effect.relative
         ],
     ]
 

@@ -36,7 +36,7 @@ _STATUS_LABELS: dict[OffPolicyStatus, str] = {
 
 
 def build_headline(run: Run) -> Finding:
-    """Return the report's headline. It is green only if the gate found no blocker."""
+    """Return the verdict on `run` as a sentence. It is green only if the gate found no blocker."""
     evaluation = _get_evaluation(run)
     is_better = evaluation.verdict == "better"
     if evaluation.verdict == "worse":

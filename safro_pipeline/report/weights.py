@@ -18,15 +18,18 @@ from safro_pipeline.report.evaluation import POLICY_NAMES
 from training.evaluation.records import Evaluation, ExampleRanking, RankedItems, Segment
 
 
-def build_weights_section(evaluation: Evaluation, objectives: Sequence[str]) -> ReportSection:
+def build_weights_section(
+    evaluation: Evaluation, objectives: Sequence[str], shows_queries: bool
+) -> ReportSection:
     """Return the section with the mean weights, overall and by segment."""
     means = {name: evaluation.offline[name].weights for name in POLICY_NAMES}
     blocks: list[ReportBlock] = [
         [Chart("Mean weights", lambda axes: charts.draw_bars(axes, objectives, means))]
     ]
-    if evaluation.segments:
-        blocks.append(_build_segment_table(evaluation.segments, objectives))
-    blocks += [_build_ranking_table(ranking, objectives) for ranking in evaluation.rankings]
+    if segments := [each for each in evaluation.segments if shows_queries or each.kind != "query"]:
+        blocks.append(_build_segment_table(segments, objectives))
+    if shows_queries:
+        blocks += [_build_ranking_table(ranking, objectives) for ranking in evaluation.rankings]
     return ReportSection("Weights", blocks)
 
 

@@ -89,7 +89,7 @@ def forget_users(context: StepContext, user_ids: Sequence[str]) -> list[str]:
         context.add_overrides({"evaluation": {"min_query_users": insights.min_query_users}})
         update_insights(context, insights.days)
     if has_report:
-        write_report(lake)
+        write_report(context)
     return _describe_runs(runs, stored_versions, affected_versions)
 
 

@@ -48,4 +48,4 @@ def _write_results(context: StepContext) -> None:
             update_insights(context)
     finally:
         with record_step(lake, "report"):
-            logger.info(f"Report: {write_report(lake)}")
+            logger.info(f"Report: {write_report(context)}")

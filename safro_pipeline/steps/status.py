@@ -114,7 +114,7 @@ def _choose_next_step(context: StepContext, newest: Run | None, is_check_failing
     if state.held:
         return "A rollback holds promotion. When its cause is fixed, run `safro rollback --lift`."
     if not manifest.objectives:
-        return "Read `safro report`. To train, log each candidate's position and scores."
+        return "Fix what `safro insights` lists. To train, log each result's position and scores."
     if not state.production:
         return "Name the production weights: `safro promote --weights W1,W2,...`."
     if state.canary:

@@ -1,7 +1,8 @@
 """The report, as a browser shows it."""
 
 import shutil
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -9,11 +10,19 @@ from click.testing import CliRunner
 from selenium import webdriver
 from selenium.webdriver.common.by import By
 
+from etl.jobs.metrics.daily_metrics import DailyMetric
+from etl.tables.lake import Lake
+from expectations.drift import build_drift_suite
+from expectations.gate import QualityGate
+from expectations.results import ValidationRecord, write_validation
+from expectations.settings import QualitySettings
 from safro.lake import storage
 from safro.lake.manifest import DayStats, Manifest
 from safro.lake.promotion_state import PromotionState
 from safro_cli.main import main
+from safro_pipeline.rollout.evidence import find_evidence, save_evidence
 from safro_pipeline.run_record import RunRegistry
+from tests.support.assessments import create_assessment
 from training.evaluation.records import Evaluation
 
 MARKUP = "</td><script>document.title = 'ran'</script><img src=x> {{ 6 * 7 }} `a` $x^$ 红烧肉"
@@ -117,7 +126,58 @@ def test_model_that_was_rolled_back_is_red(show_report, browser, lake):
     changes = [{"how": "evaluation", "run_id": run_id}, {"how": "rollback", "run_id": None}]
     RunRegistry(lake).save_promotion_state(PromotionState(held=True, changes=changes))
     show_report(lake)
-    assert get_texts(browser, "header.bad")
+    assert get_texts(browser, "header.bad h1") == [f"Run {run_id} was served and then withdrawn."]
+    assert "safro rollback --lift" in get_texts(browser, "#next-step")[0]
+
+
+def test_report_leads_with_the_online_evidence_of_a_canary(show_report, browser, tmp_path):
+    shutil.unpack_archive(Path(__file__).parents[2] / "fixtures" / "format_2.tar.xz", tmp_path)
+    lake = Lake(tmp_path / "lake")
+    show_report(lake.location)  # the canary has 3 users, and so no online estimate
+    assert get_texts(browser, "h1") == ["Run second is being tested on 10% of users."]
+    assert get_texts(browser, "header caption") == ["Change per search"]
+
+    salt = lake.registry.read_promotion_state().allocation.find_arm("canary").salt
+    assessments = [create_assessment(THROUGH, satisfaction=0.1)]
+    save_evidence(lake, find_evidence(lake, salt).model_copy(update={"assessments": assessments}))
+    show_report(lake.location)
+    (caption,) = get_texts(browser, "header caption")
+    assert caption.startswith("Canary test of second against first")
+    rows = get_texts(browser, "header tbody tr")
+    assert rows[0] == "Satisfaction per search +10.0% (+5.0% to +15.0%)"
+    assert rows[-1].endswith("-2.0% passed")
+
+
+def test_report_names_a_drifted_metric_and_the_next_step(show_report, browser, tmp_path):
+    Manifest(through=THROUGH, days={THROUGH: DayStats(searches=20)}).write(str(tmp_path))
+    metrics = [
+        DailyMetric("reject_share", THROUGH - timedelta(days=age), 0.5 * (not age), 0.001)
+        for age in range(10)
+    ]
+    gate = QualityGate()
+    gate.run_suite(*build_drift_suite(metrics, False, QualitySettings()))
+    record = ValidationRecord(
+        at=datetime.now(), through=THROUGH, success=False, results=gate.results
+    )
+    write_validation(str(tmp_path), "check", record)
+    text = show_report(tmp_path)
+    (finding,) = get_texts(browser, "#summary .bad")
+    assert finding.startswith("reject_share has drifted: observed 0.5")
+    assert "safro export rejects" in finding
+    # One day of 20 searches supports no chart and no rate.
+    assert get_texts(browser, "figcaption") == []
+    assert "20 0 0 n/a n/a n/a n/a" in text
+
+
+def test_report_omits_the_queries_of_a_run_that_saw_a_forgotten_user(show_report, lake):
+    side = {"weights": [0.25] * 4, "items": ["a"]}
+    rewrite_evaluation(
+        lake, rankings=[{"query": "rare now", "challenger": side, "incumbent": side}]
+    )
+    assert "rare now" in show_report(lake)
+    version = RunRegistry(lake).find_newest_evaluated_run().examples_version
+    Manifest.read(str(lake)).with_changes(expired={version: "forgotten"}).write(str(lake))
+    assert "“" not in show_report(lake)
 
 
 def test_report_omits_estimate_without_propensities(show_report, lake):
@@ -167,8 +227,10 @@ def test_report_renders_lake_with_labels_only(show_report, browser, tmp_path):
     result = {"at": "2026-03-11T03:00:00Z", "through": "2026-03-10", "success": False}
     storage.write_json(str(tmp_path / "quality/check.json"), result | {"results": [failure]})
     text = show_report(tmp_path)
-    assert get_texts(browser, "h1") == ["The lake has labels, and no evaluated policy yet."]
-    assert get_texts(browser, "#summary .bad") == ["The data failed a quality gate: check."]
+    assert get_texts(browser, "h1") == ["330 searches are labelled."]
+    (finding,) = get_texts(browser, "#summary .bad")
+    assert "searches like other days: observed 8" in finding
+    assert finding.endswith("run safro check again.")
     assert "searches like other days observed 8, expected at least 90" in text
     assert "2026-03-08" in text  # the thin day
     assert "330 30 300 0.000 0.400 0.250 0.000" in text
