@@ -32,7 +32,8 @@ class RewardSettings(SettingsSection):
         "auto",
         description="The satisfaction that training, the gate and the rollout use. `label` is the "
         "stored column, and `no_quick_switch` is 0 after a quick switch. `auto` is the latter if "
-        "the log has feedback and its quick switches resemble its reformulated searches.",
+        "the log has feedback and its quick switches resemble its reformulated searches. It "
+        "keeps the previous run's choice until the log clearly contradicts it.",
     )
     engagement_weight: float = Field(1.0, ge=0, description="Weight of the engagement term.")
     satisfaction_weight: float = Field(1.0, ge=0, description="Weight of the satisfaction term.")

@@ -55,7 +55,7 @@ class PromotionState(BaseModel):
     allocation: Allocation | None = None  # None: every user gets the promoted model
     awaiting_approval: str | None = None  # the run that `safro promote` takes by default
     canary_needs_approval: bool = False  # the canary started under rollout.approval = "manual"
-    # If positive, the canary need only exclude this loss of satisfaction, not show a gain.
+    # If positive, the canary may lose this much satisfaction against the promoted model.
     canary_margin: float = 0.0
 
     @property

@@ -5,6 +5,9 @@ from scipy.special import ndtr
 
 # The mixture's precision. It makes the 95% interval narrowest at 14 days.
 _MIXTURE_PRECISION_DAYS = 1.7
+# The one-sided tail at each of four equally spaced looks, z = 2.2. Pocock's 2.07 would spend the
+# whole 5%, and this leaves the rest for confidence sequences that are read on the other days.
+PLANNED_TAIL = 0.014
 
 
 def compute_tail_probabilities(look_count: int, alpha: float) -> np.ndarray:

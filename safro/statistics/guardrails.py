@@ -55,9 +55,12 @@ class GuardrailRule(NamedTuple):
         change = per_search.fixed_horizon_bounds
         if self._is_violated(change, per_user.fixed_horizon_bounds):
             return "suspect"
+        return "passed" if self.is_passed(change) else "unproved"
+
+    def is_passed(self, change: Interval | None) -> bool:
+        """Return whether `change` is within `limit` and excludes a loss of `max_risk`."""
         gain = change and change * self.direction
-        is_passed = gain and gain.value >= -self.limit and gain.low >= -self.max_risk
-        return "passed" if is_passed else "unproved"
+        return bool(gain and gain.value >= -self.limit and gain.low >= -self.max_risk)
 
     def _is_violated(self, per_search: Interval | None, per_user: Interval | None) -> bool:
         """A loss per search counts only with such an estimate per assigned user, because

@@ -37,4 +37,5 @@ class Effect(BaseModel):
     # Of the relative change too. Each end is a one-sided 95% bound.
     sequential_bounds: Interval | None = None
     fixed_horizon_bounds: Interval | None = None
+    planned_bounds: Interval | None = None  # wider, for the four planned looks of a canary
     outlier_shares: tuple[float, float] = (0, 0)  # of the numerator, in (treatment, control)

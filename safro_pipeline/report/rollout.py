@@ -44,7 +44,11 @@ def build_rollout_section(lake: Lake, state: PromotionState) -> ReportSection | 
         blocks.append(Finding("unsure", f"Run {state.awaiting_approval} awaits `safro promote`."))
     current_salts = {arm.salt for arm in state.allocation.arms} if state.allocation else set()
     for evidence in list_evidence(lake, state):
-        blocks += _build_evidence_blocks(evidence, evidence.salt in current_salts)
+        for test in (evidence.canary, evidence):
+            if test and test.assessments:
+                served = state.canary if test.arm == "canary" else state.promoted
+                is_current = test.salt in current_salts and test.model == served
+                blocks += _build_evidence_blocks(test, is_current)
     if changes:
         rows = [
             [f"{change.at:%Y-%m-%d %H:%M}", str(change.through or MISSING), describe_event(change)]

@@ -64,18 +64,19 @@ def build_change_table(evaluation: Evaluation | WeightsEvaluation) -> ReportTabl
     if evaluation.gain is None and evaluation.predicted_gain is not None:
         gain = f"{evaluation.predicted_gain:+z.3f} (predicted)"
     incumbent = evaluation.incumbent if isinstance(evaluation, Evaluation) else "production"
-    rows = [["satisfaction", incumbent, gain, "", evaluation.verdict]]
+    rows = [["satisfaction", incumbent, gain, "", "", evaluation.verdict]]
     rows += [
         [
             name,
             "production",
             format_change(result),
             format_limit(result),
+            format_limit(result, result.max_risk),
             _STATUS_LABELS[result.status],
         ]
         for name, result in evaluation.guardrails.items()
     ]
-    header = ["Metric", "Against", "Change (95% interval)", "Limit", "Result"]
+    header = ["Metric", "Against", "Change (95% interval)", "Limit", "max_risk", "Result"]
     return ReportTable("Change per search", header, rows)
 
 
@@ -86,9 +87,9 @@ def format_change(guardrail: Guardrail) -> str:
     return format_interval(guardrail.change, "+z.1%")
 
 
-def format_limit(guardrail: Guardrail) -> str:
-    """Return the limit as a signed change."""
-    limit = -guardrail.direction * guardrail.limit
+def format_limit(guardrail: Guardrail, loss: float | None = None) -> str:
+    """Return `loss`, by default the limit, as a signed change."""
+    limit = -guardrail.direction * (guardrail.limit if loss is None else loss)
     return "none" if guardrail.status == "off" else f"{limit:+z.1%}"
 
 

@@ -3,6 +3,7 @@
 from safro.lake.manifest import Manifest
 from safro.lake.promotion_state import PromotionState
 from safro_pipeline.rollout.history import get_first_day
+from safro_pipeline.rollout.promotion_rule import RETRAINED_MARGIN
 from safro_pipeline.rollout.traffic import select_arm_days
 from safro_pipeline.rollout.transitions import StateEditor
 from safro_pipeline.run_record import Run
@@ -15,15 +16,14 @@ def compute_canary_margin(run: Run, promoted: Run | None) -> float:
     """Return the non-inferiority margin of `run` as a canary, or 0 if it must show a gain.
 
     More data improves a model by less than a canary can show, so the first model of a young log
-    would otherwise be served for ever. The margin is the promoted model's whole predicted gain,
-    so what the canary then shows is a gain over the production weights.
+    would otherwise be served for ever.
     """
     evaluation = run.evaluation
     if not (promoted and evaluation and evaluation.incumbent == promoted.run_id):
         return 0.0
     has_grown = run.data.searches["train"] >= _MIN_DATA_GROWTH * promoted.data.searches["train"]
     is_predicted_better = (evaluation.predicted_gain or 0) > 0
-    return max(evaluation.incumbent_gain or 0, 0) if has_grown and is_predicted_better else 0.0
+    return RETRAINED_MARGIN if has_grown and is_predicted_better else 0.0
 
 
 def admit_challenger(

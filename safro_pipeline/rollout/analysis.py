@@ -12,8 +12,9 @@ from safro.lake.promotion_state import PromotionState
 from safro.statistics.guardrails import GuardrailRule
 from safro.statistics.sums import ArmSums
 from safro_pipeline.analysis.sequential.assessment import assess_arms
-from safro_pipeline.analysis.sequential.results import Assessment
 from safro_pipeline.rollout.evidence import RolloutEvidence
+from safro_pipeline.rollout.history import get_first_day
+from safro_pipeline.rollout.promotion_rule import list_look_days, prove_guardrails
 
 ARM_NAMES = ("default", "holdback", "canary")  # an arm's index in the sums
 
@@ -54,13 +55,22 @@ class AllocationPeriods:
         return [[by_arm.get(name, "") for name in ARM_NAMES] for by_arm in models]
 
 
-def create_evidence(state: PromotionState, name: ArmName, through: date) -> RolloutEvidence:
+def create_evidence(
+    state: PromotionState, name: ArmName, through: date, max_days: int
+) -> RolloutEvidence:
     """Return the evidence on the current arm `name` before any traffic."""
     arm = state.allocation and state.allocation.find_arm(name)
     assert arm
     promoted = state.promoted or PRODUCTION
     model, baseline = (arm.model, promoted) if name == "canary" else (promoted, arm.model)
-    return RolloutEvidence(arm=name, salt=arm.salt, model=model, baseline=baseline, through=through)
+    evidence = RolloutEvidence(
+        arm=name, salt=arm.salt, model=model, baseline=baseline, through=through
+    )
+    if name == "canary":
+        evidence.look_days = list_look_days(get_first_day(state, name), max_days)
+    elif state.canary:
+        evidence.canary = evidence.model_copy(update={"arm": "canary", "model": state.canary})
+    return evidence
 
 
 def add_assessments(
@@ -69,28 +79,30 @@ def add_assessments(
     periods: AllocationPeriods,
     rules: Mapping[str, GuardrailRule],
 ) -> RolloutEvidence:
-    """Return `evidence` with the comparison of its two arms. `sums` follows ARM_NAMES."""
-    default, holdback, canary = sums
-    treatment, control = (canary, default) if evidence.arm == "canary" else (default, holdback)
-    assessments = assess_arms(treatment, control, periods.days, rules, periods.starts)
-    if evidence.arm == "canary" and holdback.current["assigned"].any():
-        references = assess_arms(canary, holdback, periods.days, rules, periods.starts)
-        for assessment, reference in zip(assessments, references, strict=True):
-            _accept_passed_guardrails(assessment, reference)
-    arms = {evidence.model: treatment.current, evidence.baseline: control.current}
-    return evidence.model_copy(
-        update={
-            "assessments": assessments,
-            "user_counts": {model: int(arm["assigned"][-1].sum()) for model, arm in arms.items()},
-            "compliance": min(map(_compute_compliance, arms.values())),
-        }
+    """Return `evidence` with the comparison of its two models. `sums` follows ARM_NAMES.
+
+    Every day that served both counts, so a promoted model keeps the days on which it was the
+    canary, and has none of another model's.
+    """
+    if evidence.canary:
+        canary = add_assessments(evidence.canary, sums, periods, rules)
+        evidence = evidence.model_copy(update={"canary": canary})
+    models = np.repeat(periods.list_models(), np.diff([*periods.starts, len(periods.days)]), axis=0)
+    is_served = [models == name for name in (evidence.model, evidence.baseline)]  # [days, arms]
+    if not (indices := np.flatnonzero(np.any(is_served, axis=2).all(axis=0)).tolist()):
+        return evidence
+    treatment, control = (
+        ArmSums.from_weighted(sums, mask.T[:, :, None]).select_days(indices) for mask in is_served
     )
-
-
-def _accept_passed_guardrails(assessment: Assessment, against_production: Assessment) -> None:
-    """Limits refer to the production weights, so a canary may give up the incumbent's surplus."""
-    for objective in against_production.list_guardrails("passed"):
-        assessment.guardrails[objective] = against_production.guardrails[objective]
+    days = [periods.days[index] for index in indices]
+    starts = [position for position, index in enumerate(indices) if index in periods.starts]
+    arms = {evidence.model: treatment.current, evidence.baseline: control.current}
+    update = {
+        "assessments": assess_arms(treatment, control, days, rules, starts),
+        "user_counts": {model: int(arm["assigned"][-1].sum()) for model, arm in arms.items()},
+        "compliance": min(map(_compute_compliance, arms.values())),
+    }
+    return prove_guardrails(evidence.model_copy(update=update))
 
 
 def _compute_compliance(columns: Mapping[str, np.ndarray]) -> float:

@@ -27,6 +27,10 @@ class RolloutEvidence(BaseModel):
     user_counts: dict[str, int] = {}  # of the users seen, by model, on the last assessed day
     compliance: float = 0.0  # the lower of both arms' shares of requests served as assigned
     assessments: list[Assessment] = []  # cumulative, one per day; empty if there was no traffic
+    look_days: list[date] = []  # a canary's planned looks
+    # Of a holdback: the canary against it. The canary's own sums cannot give that comparison,
+    # because CUPED's pre-period would include the promoted model's effect.
+    canary: RolloutEvidence | None = None
 
 
 def find_evidence(lake: Lake, salt: str) -> RolloutEvidence | None:

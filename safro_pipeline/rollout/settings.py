@@ -35,8 +35,8 @@ class RolloutSettings(SettingsSection):
     promote_retrained: bool = Field(
         True,
         description="A canary that was trained on twice the promoted model's searches, and is "
-        "predicted to be better, need only be shown not to lose that model's gain. If false, "
-        "every canary must show a gain of its own.",
+        "predicted to be better, need only exclude a loss of 0.01 in satisfaction against it, "
+        "and show a gain against the holdback. If false, it must beat the promoted model.",
     )
     ramp_days: int = Field(3, ge=1, description="Days of evidence before a canary is ramped.")
     min_days: int = Field(7, ge=1, description="Days of evidence before a canary is promoted.")
@@ -45,7 +45,8 @@ class RolloutSettings(SettingsSection):
         ge=2,
         le=180,
         description="Days after which a canary that shows no gain is retired. Half as many if "
-        "its estimated gain is not positive; twice as many if only a guardrail is unproved.",
+        "its estimated gain is not positive; twice as many if only a guardrail is unproved. "
+        "A planned look comes every half of this.",
     )
     idle_days: int = Field(
         3, ge=1, description="Days after which a canary with no logged request is retired."
@@ -55,7 +56,7 @@ class RolloutSettings(SettingsSection):
         ge=7,
         le=365,
         description="Days after which other users are drawn for the holdback, and its test "
-        "restarts, so that old evidence cannot mask new harm.",
+        "restarts, so that old evidence cannot mask new harm. The draw waits for a running canary.",
     )
     min_compliance: float = Field(
         0.9,

@@ -46,13 +46,19 @@ class StateEditor:
         self._record_change("weights", self.state.promoted, reason, self._draw_holdback(), None)
 
     def promote_model(self, run_id: str, how: EventType, reason: str) -> None:
-        """Serve `run_id` to all but a new holdback. Any canary ends."""
+        """Serve `run_id` to all but the holdback. Any canary ends.
+
+        A promoted canary keeps the holdback's users, and so its evidence against them.
+        """
+        holdback = self.find_arm("holdback") if self.state.canary == run_id else None
         if self.state.canary not in (None, run_id):
             self.end_canary("retire", f"{run_id} is promoted")
         if self.state.promoted != run_id:
             self.state.served.append(run_id)
         self.state.awaiting_approval, self.state.canary_needs_approval = None, False
-        self._record_change(how, run_id, reason, self._draw_holdback(), None)
+        if not holdback or holdback.threshold != self.get_holdback_share():
+            holdback = self._draw_holdback()
+        self._record_change(how, run_id, reason, holdback, None)
 
     def roll_back_model(self, how: EventType, reason: str) -> None:
         """Serve the previous model, or the production weights. Any canary ends."""

@@ -18,9 +18,7 @@ from safro_pipeline.rollout.history import describe_event
 from safro_pipeline.rollout.state_machine import decide_rollout
 from safro_pipeline.rollout.traffic import compute_current_share, select_arm_days
 from safro_pipeline.run_record import RunRegistry
-from safro_pipeline.settings import (
-    Settings,
-)
+from safro_pipeline.settings import Settings
 from safro_pipeline.steps.feedback import resolve_feedback_rules
 from safro_pipeline.steps.promotion import edit_promotion_state
 
@@ -61,14 +59,16 @@ def _get_evidence(context: StepContext, state: PromotionState, name: ArmName) ->
     """Return the evidence on arm `name`. Spark starts only if it has traffic not yet analysed."""
     lake, manifest, settings = context.lake, context.manifest, context.settings
     assert manifest.through is not None
-    evidence = create_evidence(state, name, manifest.through)
+    evidence = create_evidence(state, name, manifest.through, settings.rollout.max_days)
     periods = AllocationPeriods.from_days(select_arm_days(state, name, manifest))
     if not periods.days:
         return evidence
     guardrails = settings.guardrails  # today's, whatever the model was trained with
     versions = [manifest.tables.get(table) for table in _ANALYSED_TABLES]
     feedback_rules = resolve_feedback_rules(context)
-    evidence.source = digest_values(versions, periods.days, guardrails, feedback_rules)
+    evidence.source = digest_values(
+        versions, periods.days, guardrails, feedback_rules, evidence.model, evidence.look_days
+    )
     if (stored := find_evidence(lake, evidence.salt)) and stored.source == evidence.source:
         return stored
 

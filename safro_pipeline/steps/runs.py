@@ -100,7 +100,11 @@ def create_training_context(context: StepContext, seed: int) -> TrainingContext:
 
     settings = get_run_settings(context)
     examples = Examples(context.lake.location, context.manifest.tables["examples"])
-    return TrainingContext(examples, settings, build_profile(examples, settings), seed)
+    profile = build_profile(examples, settings)
+    earlier = RunRegistry(context.lake.location).list_runs()
+    if runs := [run for run in earlier if run.evaluation and not run.no_promote]:
+        profile.previous_switch_failure = runs[-1].data.counts_switches_as_failures("auto")
+    return TrainingContext(examples, settings, profile, seed)
 
 
 def load_training_context(lake: Lake, run: Run) -> TrainingContext:

@@ -18,6 +18,7 @@ def create_effect(change, margin=0.05):
         relative=sequential,
         sequential_bounds=sequential,
         fixed_horizon_bounds=fixed,
+        planned_bounds=fixed,
     )
 
 

@@ -12,10 +12,15 @@ class SwitchSimilarity(BaseModel):
     value: float
     standard_error: float
 
-    @property
-    def indicates_failure(self) -> bool:
-        """Whether they are nearer to reformulations, and 3 standard errors from the others."""
-        return self.value > max(0.5, 3 * self.standard_error)
+    def indicates_failure(self, previous: bool | None) -> bool:
+        """Return whether they are nearer to reformulations, and 3 standard errors from the others.
+
+        A `previous` answer stands until the value is 3 standard errors past the midpoint.
+        """
+        margin = 3 * self.standard_error
+        if previous is None:
+            return self.value > max(0.5, margin)
+        return self.value > (0.5 - margin if previous else 0.5 + margin)
 
 
 class DataProfile(BaseModel):
@@ -38,9 +43,11 @@ class DataProfile(BaseModel):
     score_means: list[float] = Field(validation_alias=AliasChoices("score_means", "term_means"))
     score_scales: list[float] = Field(validation_alias=AliasChoices("score_scales", "term_scales"))
     switch_similarity: SwitchSimilarity | None = None  # None with no feedback, or few switches
+    previous_switch_failure: bool | None = None  # what "auto" chose in the lake's previous run
 
     def counts_switches_as_failures(self, target: Target) -> bool:
         """Return whether a quick switch has a satisfaction of 0 under `reward.target`."""
         if target == "auto":
-            return bool(self.switch_similarity and self.switch_similarity.indicates_failure)
+            similarity, previous = self.switch_similarity, self.previous_switch_failure
+            return similarity.indicates_failure(previous) if similarity else bool(previous)
         return target == "no_quick_switch"

@@ -6,11 +6,12 @@ with different shares would confound the treatment with the calendar.
 """
 
 from collections.abc import Sequence
+from itertools import pairwise, product
 
 import numpy as np
 from scipy.special import stdtrit
 
-from safro.statistics.confidence_sequence import compute_tail_probabilities
+from safro.statistics.confidence_sequence import PLANNED_TAIL, compute_tail_probabilities
 from safro.statistics.estimate import Estimate, divide_or_zero
 from safro.statistics.intervals import Effect, Interval
 from safro.statistics.metrics import RatioMetric
@@ -38,12 +39,15 @@ def estimate_effects(
         alpha: The probability that the confidence sequence ever misses the true effect.
     """
     day_count = len(control.current["assigned"])
-    day_periods = np.searchsorted(period_starts, np.arange(day_count), side="right") - 1
-    is_in_period = day_periods == np.arange(len(period_starts))[:, None, None]
+    periods = list(pairwise([*(start for start in period_starts if start < day_count), day_count]))
 
     def accumulate_column(*arms: np.ndarray) -> np.ndarray:
         """Return each period's running totals [buckets, periods, arms, looks]."""
-        return (np.transpose(arms, (2, 0, 1))[:, None] * is_in_period).cumsum(axis=3)
+        totals = np.zeros((arms[0].shape[1], len(periods), 2, day_count))
+        for (index, (start, stop)), arm in product(enumerate(periods), range(2)):
+            totals[:, index, arm, start:stop] = arms[arm][start:stop].cumsum(axis=0).T
+            totals[:, index, arm, stop:] = totals[:, index, arm, stop - 1, None]
+        return totals
 
     columns = metric.numerator, metric.denominator
     sums = [
@@ -57,12 +61,14 @@ def estimate_effects(
     totals = [column.sum(axis=0) for column in sums[:2]]
     plain_means = (divide_or_zero(*totals) * _compute_period_weights(totals[1])[0]).sum(axis=0)
     assigned = accumulate_column(treatment.current["assigned"], control.current["assigned"])
+    assigned = assigned.sum(axis=1)
     outlier_shares = [
-        compute_outlier_shares(column, column_sums.sum(axis=1), assigned.sum(axis=1))
+        compute_outlier_shares(column, column_sums.sum(axis=1), assigned)
         for column, column_sums in zip(columns, sums, strict=False)
     ]
-    is_kept = (np.add(*outlier_shares) == 0)[:, None]
-    numerators, denominators, *prior = (column * is_kept for column in sums)
+    if (is_outlier := np.add(*outlier_shares) > 0).any():
+        sums = [column * ~is_outlier[:, None] for column in sums]
+    numerators, denominators, *prior = sums
     weights, sizes = _compute_period_weights(denominators.sum(axis=0))
     bucket_counts = np.count_nonzero(denominators.any(axis=1), axis=0)  # [arms, looks]
     outcome, covariate = (
@@ -84,9 +90,15 @@ def estimate_effects(
     )
     difference, error = means[0] - means[1], np.sqrt(variances.sum(axis=0))
     sequential_margin, fixed_margin = error * sequential_critical, error * stdtrit(degrees, 0.975)
-    relatives = _build_relative_intervals(means, variances, sequential_critical)
-    sequential_bounds = _build_relative_intervals(means, variances, one_sided_critical)
-    bounds = _build_relative_intervals(means, variances, stdtrit(degrees, 0.95))
+    relatives, sequential_bounds, bounds, planned_bounds = (
+        _build_relative_intervals(means, variances, critical_values)
+        for critical_values in (
+            sequential_critical,
+            one_sided_critical,
+            stdtrit(degrees, 0.95),
+            stdtrit(degrees, 1 - PLANNED_TAIL),
+        )
+    )
 
     numerator_shares = outlier_shares[0].sum(axis=0).T.tolist()
     is_estimable = (bucket_counts.min(axis=0) >= MIN_BUCKETS) & np.isfinite(error + difference)
@@ -99,6 +111,7 @@ def estimate_effects(
             relative=relatives[look],
             sequential_bounds=sequential_bounds[look],
             fixed_horizon_bounds=bounds[look],
+            planned_bounds=planned_bounds[look],
             outlier_shares=numerator_shares[look],
         )
         if is_estimable[look] and sizes[0, look]

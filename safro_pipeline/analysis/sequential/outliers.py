@@ -21,6 +21,8 @@ def compute_outlier_shares(column: str, totals: np.ndarray, assigned: np.ndarray
 
     `totals` of `column`, `assigned` user-days and the result are [buckets, arms, looks].
     """
+    if np.array_equal(totals, assigned):
+        return np.zeros_like(totals)
     rates = np.sort(np.where(assigned > 0, divide_or_zero(totals, assigned), np.inf), axis=0)
     median = np.take_along_axis(rates, np.count_nonzero(assigned, axis=0)[None] // 2, axis=0)
     residuals = np.abs(totals - np.nan_to_num(median, posinf=0) * assigned)

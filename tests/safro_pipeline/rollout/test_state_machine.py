@@ -41,13 +41,19 @@ def create_state(promoted=(), canary=None, settings=AUTO):
 def decide_next_state(
     state, day, settings=AUTO, compliance=1.0, is_check_failing=False, **changes_by_arm
 ):
-    """An arm that is not named has no traffic. One that is has had it since day 1."""
-    evidence = {}
-    for arm in state.allocation.arms if state.allocation else ():
-        evidence[arm.name] = create_evidence(state, arm.name, get_day(day))
-        if (changes := changes_by_arm.get(arm.name)) is not None:
-            evidence[arm.name].assessments = [create_assessment(get_day(day), **changes)] * day
-            evidence[arm.name].compliance = compliance
+    """An arm that is not named has no traffic. One that is has had it since day 1.
+
+    The name `production` gives the canary's changes against the holdback.
+    """
+    evidence = {
+        arm.name: create_evidence(state, arm.name, get_day(day), settings.max_days)
+        for arm in (state.allocation.arms if state.allocation else ())
+    }
+    production = evidence["holdback"].canary if "holdback" in evidence else None
+    for name, test in (evidence | {"production": production}).items():
+        if test and (changes := changes_by_arm.get(name)) is not None:
+            test.assessments = [create_assessment(get_day(n + 1), **changes) for n in range(day)]
+            test.compliance = compliance
     return decide_rollout(StateEditor(state, get_day(day), settings), evidence, is_check_failing)
 
 
@@ -98,46 +104,61 @@ def test_canary_transitions(day, changes, expected):
 
 
 @pytest.mark.parametrize(
-    ("day", "satisfaction", "reformulation", "margin", "is_promoted"),
+    ("day", "gain", "gain_over_production", "margin", "is_promoted"),
     [
-        (13, 0.04, -0.04, 0, False),
-        (14, 0.04, -0.04, 0, True),
-        (14, 0.04, -0.02, 0, False),
-        (14, 0.02, -0.04, 0, False),
-        (13, 0.0, 0.0, 0.04, False),
-        (14, 0.0, 0.0, 0.04, True),
-        (14, -0.02, 0.0, 0.04, False),
-        (14, 0.0, 0.04, 0.04, False),
-        (14, -0.04, 0.0, 0.5, False),
+        (13, 0.04, None, 0, False),
+        (14, 0.04, None, 0, True),
+        (14, 0.02, 0.1, 0, False),
+        (13, 0.0, 0.04, 0.04, False),
+        (14, 0.0, 0.04, 0.04, True),
+        (14, -0.02, 0.04, 0.04, False),
+        (14, 0.0, 0.02, 0.04, False),
+        (14, 0.04, 0.02, 0.04, False),
+        (14, 0.0, None, 0.04, False),
+        (7, 0.06, 0.02, 0.04, True),
     ],
 )
-def test_planned_look_promotes_by_the_fixed_horizon_interval(
-    day, satisfaction, reformulation, margin, is_promoted
-):
-    """That interval is ±0.03, and the confidence sequence ±0.05."""
+def test_planned_look_promotes_by_its_bound(day, gain, gain_over_production, margin, is_promoted):
+    """That bound is 0.03 below the estimate, and the confidence sequence's 0.05."""
     state = create_state(["old"], "new").model_copy(update={"canary_margin": margin})
-    changes = {"satisfaction": satisfaction, "reformulation": reformulation}
-    decided = decide_next_state(state, day, canary=changes)
+    production = gain_over_production and {"satisfaction": gain_over_production}
+    decided = decide_next_state(state, day, canary={"satisfaction": gain}, production=production)
     assert (decided.promoted == "new") == is_promoted
     assert decided.canary_margin == (margin if decided.canary else 0)
 
 
-def test_days_between_planned_looks_are_not_tested_by_the_fixed_horizon_interval():
-    state = create_state(canary="new")
-    evidence = create_evidence(state, "canary", get_day(20))
-    evidence.compliance = 1
-    gain = create_assessment(get_day(20), satisfaction=0.04, reformulation=-0.04)
-    evidence.assessments = [create_assessment(get_day(14), reformulation=0)] * 14 + [gain] * 6
-    editor = StateEditor(state, get_day(20), AUTO)
-    assert decide_rollout(editor, {"canary": evidence}).promoted is None
-    evidence.assessments.append(gain)
-    assert decide_rollout(editor, {"canary": evidence}).promoted == "new"
+@pytest.mark.parametrize(
+    ("against_incumbent", "against_production", "expected"),
+    [
+        ("passed", "violated", ["abort"]),
+        ("passed", "suspect", []),
+        ("passed", "unproved", ["rollout"]),
+        ("violated", "passed", ["rollout"]),
+        ("violated", "suspect", ["abort"]),
+    ],
+)
+def test_guardrails_refer_to_the_production_weights(
+    against_incumbent, against_production, expected
+):
+    state = create_state(["old"], "new")
+    canary, production = GAIN | {"guardrail": against_incumbent}, {"guardrail": against_production}
+    decided = decide_next_state(state, 7, canary=canary, production=production)
+    assert list_new_events(state, decided) == expected
+
+
+def test_holdback_outlasts_a_canary_and_its_promotion():
+    state = create_state(["old"], "new")
+    holdback = state.allocation.arms[0]
+    assert decide_next_state(state, 7, canary=GAIN).allocation.arms == (holdback,)
+    short = RolloutSettings(holdback_days=7)
+    assert decide_next_state(state, 8, short, canary=SMALL_GAIN).allocation.arms[0] == holdback
+    assert decide_next_state(state, 8, short, canary=GAIN).allocation.arms[0] != holdback
 
 
 @pytest.mark.parametrize(
     ("search_count", "predicted_gain", "settings", "expected"),
     [
-        (2000, 0.001, AUTO, 0.02),
+        (2000, 0.001, AUTO, 0.01),
         (1999, 0.001, AUTO, 0),
         (2000, -0.001, AUTO, 0),
         (2000, 0.001, RolloutSettings(promote_retrained=False), 0),
@@ -147,9 +168,7 @@ def test_margin_requires_better_model_with_twice_the_data(
     search_count, predicted_gain, settings, expected
 ):
     promoted = SimpleNamespace(run_id="old", data=SimpleNamespace(searches={"train": 1000}))
-    evaluation = SimpleNamespace(
-        incumbent="old", predicted_gain=predicted_gain, incumbent_gain=0.02
-    )
+    evaluation = SimpleNamespace(incumbent="old", predicted_gain=predicted_gain)
     run = SimpleNamespace(
         data=SimpleNamespace(searches={"train": search_count}), evaluation=evaluation
     )

@@ -34,9 +34,9 @@ def create_log(first_day, day_count):
 
 @pytest.fixture(scope="module")
 def base_lake(cli, tmp_path_factory):
-    return create_labelled_lake(
-        cli, tmp_path_factory.mktemp("rollout"), create_log(0, BEFORE), BEFORE
-    )
+    weights = f"fusion.production_weights={[1 / len(USUAL_OBJECTIVES)] * len(USUAL_OBJECTIVES)}"
+    directory = tmp_path_factory.mktemp("rollout")
+    return create_labelled_lake(cli, directory, create_log(0, BEFORE), BEFORE, "--set", weights)
 
 
 @pytest.fixture
@@ -92,6 +92,20 @@ def test_canary_that_loses_clicks_is_aborted(cli, lake):
     assert (clicks.control, clicks.treatment) == pytest.approx((1, 0.8), abs=0.04)
     assert cli("report", "--lake", lake).code == 0
     assert "click per search" in (lake / "report.html").read_text()
+
+
+def test_canary_is_also_compared_with_the_holdback(cli, lake, format_1):
+    copy_run(format_1 / "lake", lake, "old")
+    assert cli("promote", "old", "--lake", lake).code == 0
+    assert cli("promote", "new", "--canary", "--lake", lake).code == 0
+    salt = read_state(lake).allocation.arms[0].salt
+    log, _ = serve_days(cli, lake, click_rate=0.7)
+    assert "against the production weights, click" in cli("rollout", "--lake", lake).stdout
+    user_counts = log.groupby("model").user_id.nunique().drop("old").to_dict()
+    assert find_evidence(Lake(lake), salt).canary.user_counts == user_counts
+    assert (read_state(lake).promoted, read_state(lake).canary) == ("old", None)
+    assert cli("report", "--lake", lake).code == 0
+    assert "new against production" in (lake / "report.html").read_text()
 
 
 def test_run_rolls_back_although_the_check_fails(cli, lake):

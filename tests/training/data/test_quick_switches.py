@@ -9,6 +9,7 @@ from tests.support.synthetic_examples import (
     write_examples,
 )
 from training.context import OUTCOMES
+from training.data.profile import SwitchSimilarity
 
 
 def create_switching_context(lake, switches_are_failures, has_feedback=True):
@@ -52,3 +53,11 @@ def test_other_logs_keep_the_label_unless_the_setting_says_otherwise(
     assert target == label > 0.3
     forced = context.with_changes(reward={"target": "no_quick_switch"})
     assert get_switch_outcomes(forced) == (0, label)
+
+
+def test_choice_changes_only_on_clear_evidence():
+    choices = [None]
+    for value in (0.55, 0.45, 0.3, 0.1, 0.55, 0.7, 0.9):
+        similarity = SwitchSimilarity(value=value, standard_error=0.1)
+        choices.append(similarity.indicates_failure(choices[-1]))
+    assert choices[1:] == [True, True, True, False, False, False, True]
