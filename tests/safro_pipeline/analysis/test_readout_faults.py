@@ -8,7 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.readout_calibration import (
+from etl.jobs.user_sums.assignments import Assignments
+from etl.jobs.user_sums.cohorts import compute_cohort_weights, find_cohort_starts
+from safro_pipeline.settings import Settings, validate_settings
+from tests.support.synthetic_experiments import (
     SCENARIOS,
     USER_COUNT,
     add_crawlers,
@@ -16,9 +19,6 @@ from benchmarks.readout_calibration import (
     create_test,
     read_out_test,
 )
-from etl.jobs.user_sums.assignments import Assignments
-from etl.jobs.user_sums.cohorts import compute_cohort_weights, find_cohort_starts
-from safro_pipeline.settings import Settings, validate_settings
 
 DEFAULTS = Settings()
 REVENUE = "feedback:revenue"

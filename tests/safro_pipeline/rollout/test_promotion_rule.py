@@ -6,16 +6,6 @@ import numpy as np
 import pytest
 from scipy.special import ndtri
 
-from benchmarks.rollout_calibration import (
-    DAYS,
-    RULES,
-    SCENARIOS,
-    ModelEffect,
-    Scenario,
-    run_rollout,
-    simulate_population,
-    sum_arms,
-)
 from safro.lake.promotion_state import PromotionState
 from safro.statistics.confidence_sequence import PLANNED_TAIL, compute_tail_probabilities
 from safro.statistics.sums import ArmSums
@@ -26,6 +16,16 @@ from safro_pipeline.rollout.settings import RolloutSettings
 from safro_pipeline.rollout.transitions import StateEditor
 from tests.support.assessments import create_assessment, create_effect
 from tests.support.bundles import GRID
+from tests.support.synthetic_rollouts import (
+    DAYS,
+    RULES,
+    SCENARIOS,
+    ModelEffect,
+    Scenario,
+    run_rollout,
+    simulate_population,
+    sum_arms,
+)
 
 
 @pytest.fixture
