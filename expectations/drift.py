@@ -62,11 +62,21 @@ def build_drift_suite(
 
 
 def find_drifted_scores(
-    metrics: Iterable[DailyMetric], results: Iterable[ExpectationResult]
-) -> list[str]:
-    """Return the scores that have a metric whose expectation failed, sorted."""
-    failed = {result.name for result in results if not result.success}
-    return sorted({m.score for m in metrics if m.score and m.name + _NAME_SUFFIX in failed})
+    metrics: Collection[DailyMetric], results: Iterable[ExpectationResult]
+) -> dict[str, date]:
+    """Return each score that has drifted, with the day since which it has had its newest level."""
+    days: dict[str, date] = {}
+    for result in (result for result in results if not result.success):
+        if series := sorted(m for m in metrics if m.score and m.name + _NAME_SUFFIX == result.name):
+            newest, low, high = series[-1], result.min_value, result.max_value
+            assert newest.score and low is not None and high is not None
+            day = newest.day
+            for metric in reversed(series):
+                if low <= metric.value <= high or abs(metric.value - newest.value) > high - low:
+                    break
+                day = metric.day
+            days[newest.score] = max(day, days.get(newest.score, day))
+    return days
 
 
 def compute_usual_range(

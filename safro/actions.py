@@ -112,18 +112,18 @@ def _build_grid_table(settings: FusionSettings) -> tuple[np.ndarray, np.ndarray]
 
 def _build_relative_table(settings: FusionSettings) -> tuple[np.ndarray, np.ndarray]:
     production = np.array(settings.production_weights)
-    if np.count_nonzero(production) < 2:
+    weights = zip(settings.objectives, production, strict=False)
+    is_variable = np.array([weight != 0 or name in settings.ranges for name, weight in weights])
+    if is_variable.sum() < 2:
         raise SettingsError(
             'fusion.action_space="relative" needs fusion.production_weights with at least two '
             f"weights that are not 0, but they are {list(settings.production_weights)}. Set them, "
             'or set fusion.action_space="grid".'
         )
     levels = production[:, None] * settings.max_ratio ** (np.array(_EXPONENTS) / 4)
-    for row, name in enumerate(settings.objectives):
-        if name in settings.ranges and not production[row]:  # no factor moves a weight of 0
-            values = np.linspace(*settings.ranges[name], len(_EXPONENTS) - 1).round(10)
-            levels[row] = np.insert(values, _EXPONENTS.index(0), 0)
-    is_variable = levels.any(axis=1)
+    for row in np.flatnonzero(is_variable & (production == 0)):  # no factor moves a weight of 0
+        values = np.linspace(*settings.ranges[settings.objectives[row]], len(_EXPONENTS) - 1)
+        levels[row] = np.insert(values.round(10), _EXPONENTS.index(0), 0)
     variable_exponents = _select_exponents(int(is_variable.sum()))
     exponents = np.zeros((len(variable_exponents), len(production)), np.int64)
     exponents[:, is_variable] = variable_exponents

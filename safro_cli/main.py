@@ -25,7 +25,7 @@ COMMANDS = (
         "bundle",
         "serve",
     ),
-    *("forget", "vacuum", "airflow", "arrived"),
+    *("accept", "forget", "vacuum", "airflow", "arrived"),
 )
 
 

@@ -87,7 +87,9 @@ def resolve_settings(
     stored = manifest.settings if manifest else {}
     fusion = _resolve_fusion(manifest, overrides)
     if state and state.production and fusion.get("objectives"):
-        fusion = merge_settings(_apply_production(fusion, state), overrides.get("fusion", {}))
+        is_positional = not (manifest and manifest.weight_objectives)
+        applied = _apply_production(fusion, state, is_positional)
+        fusion = merge_settings(applied, overrides.get("fusion", {}))
     settings = validate_settings({**merge_settings(stored, overrides), "fusion": fusion})
     differences = list(describe_differences(stored, settings.get_label_definition()))
     if differences and not restate:
@@ -109,7 +111,8 @@ def attach_settings(manifest: Manifest, overrides: SettingsDict) -> Manifest:
     stored["fusion"].pop("production_weights", None)  # the deployment record has them
     if settings.user_features.table:
         stored["user_features"] = settings.user_features.model_dump(mode="json")
-    return manifest.with_changes(settings=stored)
+    weight_orders = manifest.get_weight_orders(settings.fusion.objectives)
+    return manifest.with_changes(settings=stored, weight_orders=weight_orders)
 
 
 def _resolve_fusion(manifest: Manifest | None, overrides: SettingsDict) -> SettingsDict:
@@ -124,21 +127,27 @@ def _resolve_fusion(manifest: Manifest | None, overrides: SettingsDict) -> Setti
     ):
         return dict(fusion_overrides)
     fusion = merge_settings(stored, fusion_overrides)
-    logged = manifest.objectives if manifest else ()
-    if not fusion.get("objectives") and MIN_OBJECTIVES <= len(logged) <= MAX_OBJECTIVES:
-        is_usual = set(logged) == set(USUAL_OBJECTIVES)
-        fusion["objectives"] = list(USUAL_OBJECTIVES if is_usual else logged)
+    if manifest and not fusion.get("objectives"):
+        is_usual = set(manifest.objectives) == set(USUAL_OBJECTIVES)
+        logged = manifest.weight_objectives or (
+            USUAL_OBJECTIVES if is_usual else manifest.objectives
+        )
+        if MIN_OBJECTIVES <= len(logged) <= MAX_OBJECTIVES:
+            fusion["objectives"] = list(logged)
     return fusion
 
 
-def _apply_production(fusion: SettingsDict, state: PromotionState) -> SettingsDict:
+def _apply_production(
+    fusion: SettingsDict, state: PromotionState, is_positional: bool
+) -> SettingsDict:
     """Return the stored [fusion] keys with the deployed weights, transforms and scales."""
     production, objectives = state.production, fusion["objectives"]
     assert production
     if not isinstance(objectives, list | tuple):
         return fusion  # validation names the fault
-    if not state.is_production_final and set(objectives) == set(production.objectives):
-        # Inferred weights are positional, and `objectives` may correct their order.
+    is_reordered = set(objectives) == set(production.objectives)
+    if is_positional and is_reordered and not state.is_production_final:
+        # The log does not name the inferred weights, so `objectives` may correct their order.
         return fusion | {"production_weights": production.production_weights}
     deployed = production.dump_for_objectives(objectives)
     applied = fusion | {"production_weights": deployed["production_weights"]}

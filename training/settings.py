@@ -188,6 +188,7 @@ class RunSettings(SettingsSection):
     """Every setting that a training run depends on."""
 
     fusion: FusionSettings = FusionSettings()
+    deployed_production: FusionSettings | None = None  # its objectives may differ from `fusion`'s
     reward: RewardSettings = RewardSettings()
     training: TrainingSettings = TrainingSettings()
     guardrails: GuardrailSettings = GuardrailSettings()
@@ -198,7 +199,9 @@ class RunSettings(SettingsSection):
         """Return a copy in which `training.preset` fills in the keys that were not set."""
         if self.training.preset == "default":
             return self
-        overrides = self.model_dump(exclude_unset=True, exclude={"fusion", "feedback"})
+        overrides = self.model_dump(
+            exclude_unset=True, exclude={"fusion", "deployed_production", "feedback"}
+        )
         return self.with_changes(PAPER_PRESET).with_changes(overrides)
 
     def with_changes(self, changes: SettingsChanges) -> Self:

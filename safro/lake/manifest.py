@@ -1,5 +1,6 @@
 """manifest.json, which names the published version of each table. Writing it publishes a run."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import date, timedelta
 from typing import Any
@@ -84,7 +85,8 @@ class Manifest(_Record):
     settings: dict[str, Any] = {}  # timezone and labels define the labels; fusion is a default
     relatedness: str | None = None  # fingerprint of the vectors behind `reformulated`
     objectives: tuple[str, ...] = ()  # the score columns that the log has had
-    weight_counts: tuple[tuple[tuple[float, ...], int], ...] = ()  # events, most frequent first
+    # Events by weight vector, most frequent first. A vector is a mapping if the log names it.
+    weight_counts: tuple[tuple[tuple[float, ...] | dict[str, float], int], ...] = ()
     other_weight_count: int = 0  # events with a weight vector that `weight_counts` omits
     weight_orders: WeightOrders = {}  # see `get_weight_orders`
     rescalings: dict[str, date] = {}  # by score: the last day that may have its previous scale
@@ -105,19 +107,9 @@ class Manifest(_Record):
     forget_kept_examples: tuple[int, ...] = ()  # old versions of `examples` that it must spare
 
     @property
-    def logged_weights(self) -> tuple[float, ...] | None:
-        """The weight vector that clearly dominates the events, or None if none does."""
-        counts = [count for _, count in self.weight_counts]
-        if not counts or counts[0] < _DOMINANT_RATIO * max(counts[1:], default=0):
-            return None
-        is_common = counts[0] >= _DOMINANT_SHARE * self.weighted_event_count
-        return self.weight_counts[0][0] if is_common else None
-
-    @property
-    def frequent_weights(self) -> tuple[tuple[float, ...], ...]:
-        """The weight vectors with at least 1% of the weighted events, most frequent first."""
-        min_count = _FREQUENT_SHARE * self.weighted_event_count
-        return tuple(weights for weights, count in self.weight_counts if count >= min_count)
+    def weight_objectives(self) -> tuple[str, ...]:
+        """The objectives of the most frequent vector that the log names; empty if it names none."""
+        return next((tuple(w) for w, _ in self.weight_counts if isinstance(w, dict)), ())
 
     @property
     def weighted_event_count(self) -> int:
@@ -141,14 +133,37 @@ class Manifest(_Record):
                 orders[len(names)] = tuple(names)
         return orders
 
+    def count_weights(self, objectives: Sequence[str]) -> Counter[tuple[float, ...]]:
+        """Return the events by vector, in the order of `objectives`, with 0 for an unused one.
+
+        The empty vector counts those whose weights have other or unknown objectives.
+        """
+        orders, counts = self.get_weight_orders(objectives), Counter[tuple[float, ...]]()
+        for weights, count in self.weight_counts:
+            if not isinstance(weights, dict):
+                weights = dict(zip(orders.get(len(weights), ()), weights, strict=False))
+            used = {name for name, weight in weights.items() if weight}
+            fits = used and used <= set(objectives)
+            counts[tuple(weights.get(name, 0.0) for name in objectives) if fits else ()] += count
+        return counts
+
+    def find_dominant_weights(self, objectives: Sequence[str]) -> tuple[float, ...]:
+        """Return the vector of `count_weights` that clearly dominates, or else the empty one."""
+        (weights, count), *others = self.count_weights(objectives).most_common(2) or [((), 0)]
+        next_count = others[0][1] if others else 0
+        min_count = max(_DOMINANT_RATIO * next_count, _DOMINANT_SHARE * self.weighted_event_count)
+        return weights if count >= min_count else ()
+
     def get_rescaling_day(self, objectives: Iterable[str]) -> date:
         """Return the last day that may have a previous scale of `objectives`, or `date.min`."""
         return max((self.rescalings.get(name, date.min) for name in objectives), default=date.min)
 
     def complete_fusion(self, fusion: FusionSettings) -> FusionSettings:
         """Return `fusion` with the log's production and logged weights, where it names none."""
-        fusion = fusion.with_default_weights(self.logged_weights or ())
-        return fusion.with_logged_weights(self.frequent_weights)
+        counts = self.count_weights(fusion.objectives).most_common()
+        min_count = _FREQUENT_SHARE * self.weighted_event_count
+        fusion = fusion.with_default_weights(self.find_dominant_weights(fusion.objectives))
+        return fusion.with_logged_weights(vector for vector, count in counts if count >= min_count)
 
     @property
     def feedback_objectives(self) -> list[str]:

@@ -60,15 +60,17 @@ def simulate(
     overrides = apply_assignments(read_config(config), assignments)
     fusion = validate_settings(merge_settings(defaults, overrides)).fusion
     ranker = Ranker.load(serve, seed=seed) if serve else Ranker.from_weights(fusion, seed=seed)
-    if ranker.objectives != simulated.fusion.objectives:
+    score_names = simulated.fusion.objectives
+    if not set(ranker.objectives) <= set(score_names):
         raise SettingsError(
-            f"The simulator's objectives are {list(simulated.fusion.objectives)}, but "
+            f"The simulator's scores are {list(score_names)}, but "
             f"fusion.objectives is {list(ranker.objectives)}."
         )
     out = storage.resolve_location(out)
     if storage.list_names(out):
         raise click.UsageError(f"{out} is not empty, and two logs would mix. Name a new directory.")
     with log_step(f"Simulating {users:,} users for {days} days"):
-        rounds = simulate_sessions(simulated, served_by(ranker, explore), users, days, seed)
+        serve_requests = served_by(ranker, explore, score_names)
+        rounds = simulate_sessions(simulated, serve_requests, users, days, seed)
         search_count = write_log(rounds, out, start.date())
     logger.info(f"Wrote {search_count:,} searches to {out}.")

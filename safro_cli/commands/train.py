@@ -32,7 +32,11 @@ def train(
 ) -> None:
     """Train a policy, evaluate it, and promote it if it is better."""
     from safro_pipeline.steps import train as steps
+    from safro_pipeline.steps.rescaling import find_training_delay
 
+    if not like and (reason := find_training_delay(context)):
+        click.echo(f"not trained: {reason}")
+        return
     if "TORCHELASTIC_RUN_ID" in os.environ:  # set by torchrun
         from safro_pipeline.steps.distributed import run_distributed_step
 

@@ -13,8 +13,8 @@ from safro.lake.manifest import Manifest
 from safro_pipeline.context import StepContext
 from safro_pipeline.progress import log_step
 from safro_pipeline.rollout.history import find_allocation_change_days
-from safro_pipeline.settings import Settings
 from safro_pipeline.steps.feedback import measure_feedback
+from safro_pipeline.steps.rescaling import describe_acceptance, get_served_scores
 from safro_pipeline.steps.validation import (
     find_window,
     get_expected_totals,
@@ -24,8 +24,6 @@ from safro_pipeline.steps.validation import (
 )
 
 if TYPE_CHECKING:
-    from pyspark.sql import SparkSession
-
     from expectations.gate import QualityGate
 
 logger = logging.getLogger(__name__)
@@ -37,26 +35,29 @@ def check_lake(context: StepContext, days: int | None = None) -> None:
     through = manifest.through
     assert through is not None
     preload_validation()
-    spark = context.open_spark()
+    context.open_spark()
     snapshot = LakeSnapshot(lake.location, manifest.tables)
 
     from expectations.data_docs import write_data_docs
-    from expectations.drift import build_drift_suite
+    from expectations.drift import build_drift_suite, find_drifted_scores
 
     with log_step("Validating the published tables"):
         gate = _validate_tables(context, snapshot, days)
     with log_step(f"Comparing {through} with its history"):
-        metrics = _read_daily_metrics(
-            spark, snapshot, measure_feedback(context, manifest), settings
-        )
+        metrics = _read_daily_metrics(context, snapshot)
     is_thin = through not in manifest.days or manifest.days[through].thin
-    change_days = find_allocation_change_days(lake.registry.read_promotion_state())
+    change_days = find_allocation_change_days(context.promotion_state)
+    change_days |= set(manifest.rescalings.values())  # a score's scale changes the ranking too
     gate.run_suite(*build_drift_suite(metrics, is_thin, settings.quality, change_days))
     store_results(gate, context, "check", manifest)
     page = write_data_docs(gate.validations, lake.get_path("quality", "docs"))
-    gate.require_success(f"Data Docs: {page}")
+    drift_days = find_drifted_scores(metrics, gate.results)
+    advice = f"\n{describe_acceptance(context, drift_days)}" if drift_days else ""
+    gate.require_success(f"Data Docs: {page}{advice}")
     passed_count = sum(result.success for result in gate.results)
-    logger.info(f"{passed_count} of {len(gate.results)} expectations pass. Data Docs: {page}")
+    logger.info(
+        f"{passed_count} of {len(gate.results)} expectations pass. Data Docs: {page}{advice}"
+    )
 
 
 def _validate_tables(context: StepContext, snapshot: LakeSnapshot, days: int | None) -> QualityGate:
@@ -103,14 +104,15 @@ def _count_expected_rows(
     return sum(count for day, count in counts.items() if day >= first_day) or None
 
 
-def _read_daily_metrics(
-    spark: SparkSession, snapshot: LakeSnapshot, manifest: Manifest, settings: Settings
-) -> list[DailyMetric]:
+def _read_daily_metrics(context: StepContext, snapshot: LakeSnapshot) -> list[DailyMetric]:
     """Return the metrics of the newest day and its history, thin days excluded."""
+    manifest, settings = measure_feedback(context, context.manifest), context.settings
     assert manifest.through is not None
     first_day = manifest.through - timedelta(days=settings.quality.history_days)
     days = [day for day, stats in manifest.days.items() if day >= first_day and not stats.thin]
     if manifest.through not in days:
         return []
-    totals = DayTotalsReader(spark, snapshot, manifest.objectives).read_totals(days)
-    return list(compute_daily_metrics(manifest, totals))
+    totals = DayTotalsReader(context.open_spark(), snapshot, manifest.objectives).read_totals(days)
+    used_scores = set(settings.fusion.objectives).union(*get_served_scores(context).values())
+    unused_scores = set(manifest.objectives) - used_scores if used_scores else set()
+    return list(compute_daily_metrics(manifest, totals, unused_scores))

@@ -266,11 +266,11 @@ def _describe_run(context: StepContext, options: _LabelOptions) -> Iterator[str]
 def _describe_weights(manifest: Manifest, state: PromotionState) -> Iterator[str]:
     if state.is_production_final or not manifest.weight_counts:
         return
-    share = manifest.weight_counts[0][1] / manifest.weighted_event_count
-    inferred, logged = (
-        state.production and state.production.production_weights,
-        manifest.logged_weights,
-    )
+    inferred = state.production and state.production.production_weights
+    objectives = state.production.objectives if state.production else ()
+    logged = manifest.find_dominant_weights(objectives)
+    count = manifest.count_weights(objectives)[logged] if logged else manifest.weight_counts[0][1]
+    share = count / manifest.weighted_event_count
     if inferred and logged and inferred != logged:
         yield (
             f"The production weights were inferred as {list(inferred)}, but {list(logged)} now has "

@@ -7,6 +7,7 @@ from safro_pipeline.metrics_export import record_step
 from safro_pipeline.report.page import write_report
 from safro_pipeline.steps.check import check_lake
 from safro_pipeline.steps.insights import update_insights
+from safro_pipeline.steps.rescaling import find_training_delay
 from safro_pipeline.steps.rollout import advance_rollout
 from safro_pipeline.steps.train import train_challenger
 from safro_pipeline.steps.vacuum import expire_old_files
@@ -28,7 +29,9 @@ def process_new_labels(context: StepContext, seed: int) -> None:
         finally:
             with record_step(lake, "rollout"):
                 logger.info(f"Rollout: {advance_rollout(context)}")
-        if context.manifest.objectives:
+        if reason := find_training_delay(context):
+            logger.info(f"A model is not trained: {reason}.")
+        elif context.manifest.objectives:
             with record_step(lake, "train"):
                 train_challenger(context, seed)
         else:

@@ -152,6 +152,9 @@ def _find_promotion_blocker(manifest: Manifest, run: Run, state: PromotionState)
         and (run.settings.fusion.get_formula() != state.production.get_formula())
     ):
         return "it was evaluated against other production weights than those deployed"
+    objectives = run.settings.fusion.objectives
+    if manifest.get_rescaling_day(objectives) > run.manifest.get_rescaling_day(objectives):
+        return "one of its scores has been rescaled since it was trained"
     label_definition = resolve_settings(manifest, {}).get_label_definition()
     if any(describe_differences(run.manifest.settings, label_definition)):
         return "the labels have been redefined since it was evaluated"

@@ -58,8 +58,11 @@ def preview_readiness(
     `objectives` are the log's score columns. `is_sample` says that it has more rows than these.
     """
     from etl.jobs.examples.readiness import assess_readiness, sample_events
+    from etl.jobs.label.weight_counts import count_weights, update_weight_counts
 
-    manifest = context.published or Manifest()
+    manifest = update_weight_counts(
+        context.published or Manifest(), Counter(), count_weights(events)
+    )
     names = tuple(dict.fromkeys([*manifest.objectives, *objectives]))
     fusion = _resolve_fusion(context, manifest.with_changes(objectives=names))
     if not (objectives and fusion.objectives):

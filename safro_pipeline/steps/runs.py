@@ -3,11 +3,13 @@
 import logging
 import secrets
 from datetime import UTC, datetime
+from statistics import median
 from typing import TYPE_CHECKING
 
 from etl.tables.lake import Lake
 from safro.errors import LakeStateError, ModelNotFoundError, SettingsError
 from safro.fusion import Fusion
+from safro.fusion_settings import FusionSettings
 from safro.lake import storage
 from safro_pipeline.context import StepContext
 from safro_pipeline.run_record import Run, RunRegistry
@@ -147,8 +149,11 @@ def get_run_settings(context: StepContext) -> RunSettings:
     and the log has several candidates for them.
     """
     manifest, settings = context.manifest, context.settings
-    fusion = manifest.complete_fusion(settings.fusion)
-    logged = [list(w) for w, _ in manifest.weight_counts if len(w) == len(fusion.objectives)]
+    is_replaced = context.is_trial and "production_weights" in context.overrides.get("fusion", {})
+    production = None if is_replaced else context.promotion_state.production
+    fusion = _adapt_fusion(settings.fusion, production) if production else settings.fusion
+    fusion = manifest.complete_fusion(fusion)
+    logged = [list(w) for w, _ in manifest.count_weights(fusion.objectives).most_common() if w]
     if logged and not fusion.production_weights:
         raise SettingsError(
             "The production weights are unknown, because no weight vector clearly dominates the "
@@ -156,14 +161,33 @@ def get_run_settings(context: StepContext) -> RunSettings:
             "Set fusion.production_weights: guardrails and rollbacks refer to them."
         )
     _ = Fusion(fusion).actions  # raises if there are none, or too many
+    # The limit of a score that is no longer fused applies only to rollouts.
+    unused_scores = set(manifest.objectives) - set(fusion.objectives)
+    limits = {n: limit for n, limit in settings.guardrails.limits.items() if n not in unused_scores}
     return RunSettings(
         fusion=fusion,
+        deployed_production=production,
         reward=settings.reward,
         training=settings.training,
-        guardrails=settings.guardrails,
+        guardrails=settings.guardrails.model_copy(update={"limits": limits}),
         evaluation=settings.evaluation,
         feedback=settings.feedback,
     ).with_preset()
+
+
+def _adapt_fusion(fusion: FusionSettings, production: FusionSettings) -> FusionSettings:
+    """Return `fusion` with the deployed weights of its objectives, and 0 for the others.
+
+    In the `relative` space, an objective that `production` lacks gets a default range: the median
+    size of the production weights, of either sign.
+    """
+    weights = dict(zip(production.objectives, production.production_weights, strict=True))
+    fusion = fusion.with_default_weights([weights.get(name, 0.0) for name in fusion.objectives])
+    added = [name for name in fusion.objectives if name not in weights]
+    if not added or fusion.action_space != "relative":
+        return fusion
+    size = median(abs(weight) for weight in weights.values() if weight)
+    return fusion.model_copy(update={"ranges": dict.fromkeys(added, (-size, size)) | fusion.ranges})
 
 
 def _get_inputs(run: Run) -> tuple[int, int, str]:

@@ -8,6 +8,7 @@ from expectations.data_docs import write_data_docs
 from expectations.drift import build_drift_suite, compute_usual_range, find_drifted_scores
 from expectations.gate import QualityGate
 from expectations.settings import QualitySettings
+from safro.lake.feedback_records import FeedbackDay
 from safro.lake.manifest import DayStats, Manifest
 from tests.support.logs import get_day
 
@@ -33,10 +34,12 @@ def build_manifest(newest, **fields):
 
 def test_each_count_metric_drifts_on_the_day_that_it_moves():
     newest = DayStats(users=6000, searches=6000, reformulated=3000, labelled=2000, retained=9)
-    usual = DayTotals(rejected_rows=1, feedback_rows=100, matched_feedback_rows=100)
-    faulty = DayTotals(rejected_rows=2000, feedback_rows=100)
-    totals = dict.fromkeys(DAYS, usual) | {DAYS[-1]: faulty}
-    metrics = list(compute_daily_metrics(build_manifest(newest), totals))
+    totals = dict.fromkeys(DAYS, DayTotals(rejected_rows=1))
+    totals[DAYS[-1]] = DayTotals(rejected_rows=2000)
+    feedback_days = dict.fromkeys(map(str, DAYS), FeedbackDay(rows=100, matched_rows=100))
+    feedback_days[str(DAYS[-1])] = FeedbackDay(rows=100)
+    manifest = build_manifest(newest, feedback_days=feedback_days)
+    metrics = list(compute_daily_metrics(manifest, totals))
     unexplained = {"users", "searches", "reject_share", "feedback_match_rate"}
     assert find_drifted(metrics) == unexplained | {"reformulation_rate", "retention_rate"}
     assert not find_drifted([metric for metric in metrics if metric.day < DAYS[-1]])
@@ -44,7 +47,7 @@ def test_each_count_metric_drifts_on_the_day_that_it_moves():
 
 
 def check_score(daily_moments, unused_scores=(), **fields):
-    """Return the drifted scores, and whether the check fails."""
+    """Return the drifted scores with their days, and whether the check fails."""
     totals = {
         day: DayTotals(score_moments={"click": moments})
         for day, moments in zip(DAYS, daily_moments, strict=True)
@@ -57,24 +60,30 @@ def check_score(daily_moments, unused_scores=(), **fields):
 
 @pytest.mark.parametrize("moments", [RESCALED, MISSING], ids=["rescaled", "missing"])
 def test_changed_score_drifts(moments):
-    assert check_score([ORIGINAL] * 7 + [moments]) == (["click"], True)
+    assert check_score([ORIGINAL] * 7 + [moments]) == ({"click": DAYS[7]}, True)
+
+
+def test_drift_is_dated_from_the_first_day_of_the_newest_scale():
+    assert check_score([ORIGINAL] * 6 + [RESCALED] * 2) == ({"click": DAYS[6]}, True)
+    rescaled_twice = [ORIGINAL] * 6 + [[100, 800, 9000], RESCALED]
+    assert check_score(rescaled_twice) == ({"click": DAYS[7]}, True)
 
 
 @pytest.mark.parametrize("day_count", [1, 2, 4])
 def test_new_score_does_not_drift(day_count):
-    assert check_score([MISSING] * (8 - day_count) + [ORIGINAL] * day_count) == ([], False)
+    assert check_score([MISSING] * (8 - day_count) + [ORIGINAL] * day_count) == ({}, False)
 
 
 def test_unused_score_may_disappear_and_only_warns_of_a_rescaling():
-    assert check_score([ORIGINAL] * 7 + [MISSING], ["click"]) == ([], False)
-    assert check_score([ORIGINAL] * 7 + [RESCALED], ["click"]) == (["click"], False)
+    assert check_score([ORIGINAL] * 7 + [MISSING], ["click"]) == ({}, False)
+    assert check_score([ORIGINAL] * 7 + [RESCALED], ["click"]) == ({"click": DAYS[7]}, False)
 
 
 def test_accepted_rescaling_restarts_the_history_of_its_score():
-    assert check_score([ORIGINAL] * 7 + [RESCALED], rescalings={"click": DAYS[7]}) == ([], False)
+    assert check_score([ORIGINAL] * 7 + [RESCALED], rescalings={"click": DAYS[7]}) == ({}, False)
     reverted = [ORIGINAL] * 4 + [RESCALED] * 3 + [ORIGINAL]
-    assert check_score(reverted) == ([], False)
-    assert check_score(reverted, rescalings={"click": DAYS[3]}) == (["click"], True)
+    assert check_score(reverted) == ({}, False)
+    assert check_score(reverted, rescalings={"click": DAYS[3]}) == ({"click": DAYS[7]}, True)
 
 
 def test_data_docs_show_the_newest_value_and_its_range(tmp_path):

@@ -97,7 +97,10 @@ def evaluate_challenger(
     )
     satisfaction, bounds = result.satisfaction, result.satisfaction.bounds
     advice = None
-    if result.needs_more_data and samples.differs[:, INCUMBENT].any():
+    # More exploration helps only if what is served draws this run's actions.
+    explored = served.fusion.settings if served else settings.deployed_production or settings.fusion
+    can_explore = set(explored.objectives) == set(settings.fusion.objectives)
+    if result.needs_more_data and can_explore and samples.differs[:, INCUMBENT].any():
         searches = context.profile.searches
         advice = estimate_sample_size(
             samples,
@@ -161,6 +164,7 @@ def evaluate_weights(
         context.profile.observed,
         _SINGLE_TEST_LEVEL,
         diagnostics=offline.compute_diagnostics(),
+        incumbent_problem=gate.find_incumbent_problem(context.settings, PRODUCTION, None),
     )
     return WeightsEvaluation(
         objectives=list(context.fusion.objectives),

@@ -208,17 +208,23 @@ def find_incumbent_problem(
 
     `served_objectives` is None if the production weights are served.
     """
-    objectives = list(settings.fusion.objectives)
+    objectives, production = set(settings.fusion.objectives), settings.deployed_production
     if not settings.fusion.production_weights:
         return (
             "The production weights are unknown, because the log has no weights: set "
             "fusion.production_weights."
         )
-    if served_objectives is not None and list(served_objectives) != objectives:
+    if production and (omitted := production.get_formula().keys() - objectives):
         return (
-            f"Cannot compare with the served model {served_name}: its fusion.objectives is "
-            f"{list(served_objectives)}, and this run's is {objectives}. The following is "
-            "against the production weights."
+            "Cannot compare with the production weights, because this run does not read "
+            f"{', '.join(sorted(omitted))}. Deploy weights that do not, with `safro promote "
+            "--weights NAME=W,...`. The following is against their remaining terms."
+        )
+    if omitted := set(served_objectives or ()) - objectives:
+        return (
+            f"Cannot compare with the served model {served_name}, because this run does not read "
+            f"{', '.join(sorted(omitted))}. `safro promote --canary RUN` compares them online. "
+            "The following is against the production weights."
         )
     return None
 

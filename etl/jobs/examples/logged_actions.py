@@ -11,7 +11,7 @@ from etl.weights import WEIGHT_COLUMNS, group_weights
 from safro.lake.manifest import WeightOrders
 
 
-class LoggedActions(NamedTuple):
+class AlignedActions(NamedTuple):
     """The result of `select_logged_actions`."""
 
     weights: np.ndarray  # [requests, objectives]; 0 for an unused objective, NaN if unknown
@@ -25,7 +25,7 @@ def select_logged_actions(
     request_count: int,
     objectives: Sequence[str],
     weight_orders: WeightOrders,
-) -> LoggedActions:
+) -> AlignedActions:
     """Return each request's action. `weight_orders` names the weights that the log does not.
 
     A policy with another set of objectives never draws the actions of `objectives`, so its
@@ -48,4 +48,4 @@ def select_logged_actions(
             has_other_weights[rows] = values[:, ~is_same.any(axis=1)].any(axis=1)
             if set(names) != set(objectives):
                 propensities[rows] = np.nan
-    return LoggedActions(weights, has_other_weights, propensities)
+    return AlignedActions(weights, has_other_weights, propensities)

@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from etl.arrays import combine_chunks
 from etl.engine.exchange import reduce_values
 from etl.schemas import EVENTS
 from etl.tables.scan import scan_files
+from etl.weights import WEIGHT_COLUMNS, group_weights
 from safro.lake.delta_files import DataFile
 from safro.lake.manifest import Manifest
 
@@ -21,27 +20,25 @@ if TYPE_CHECKING:
 _MAX_VECTORS = 512  # above the size of an action grid; more mean continuous weights
 _DECIMALS = 6
 
-# Events by weight vector. The key None holds those of the vectors beyond the most frequent.
-type WeightCounts = Counter[tuple[float, ...] | None]
+# Events by objectives and weights. The key None holds those beyond the most frequent vectors.
+type WeightCounts = Counter[tuple[tuple[str, ...], tuple[float, ...]] | None]
 
 
-def count_weights(weights: pa.ChunkedArray) -> WeightCounts:
-    """Return how many rows have each finite vector in the list column `weights`."""
-    lists, counts = combine_chunks(weights.drop_null()), Counter[tuple[float, ...] | None]()
-    lengths = pc.list_value_length(lists).to_numpy()
-    for length in np.unique(lengths[lengths > 0]).tolist():
-        values = lists.filter(lengths == length).flatten().to_numpy(zero_copy_only=False)
+def count_weights(events: pa.Table) -> WeightCounts:
+    """Return how many of `events` have each finite weight vector."""
+    counts: WeightCounts = Counter()
+    for objectives, _, values in group_weights(events):
         with np.errstate(over="ignore"):
-            vectors = values.reshape(-1, length).round(_DECIMALS) + 0.0  # -0.0 becomes 0.0
+            vectors = values.round(_DECIMALS) + 0.0  # -0.0 becomes 0.0
         vectors = vectors[np.isfinite(vectors).all(axis=1)]
         buffers = [None, pa.py_buffer(vectors.tobytes())]
         distinct = pa.Array.from_buffers(
-            pa.binary(8 * length), len(vectors), buffers
+            pa.binary(8 * vectors.shape[1]), len(vectors), buffers
         ).value_counts()
         most_frequent = np.argsort(-distinct.field("counts").to_numpy())[:_MAX_VECTORS]
         counts[None] += len(vectors)
         for entry in distinct.take(most_frequent).to_pylist():
-            counts[tuple(np.frombuffer(entry["values"]).tolist())] = entry["counts"]
+            counts[objectives, tuple(np.frombuffer(entry["values"]).tolist())] = entry["counts"]
             counts[None] -= entry["counts"]
     return counts
 
@@ -56,8 +53,8 @@ def count_changed_weights(
 def _count_files(spark: SparkSession, files: Sequence[DataFile]) -> WeightCounts:
     if not files:
         return Counter()
-    batches = scan_files(spark, EVENTS, files, ["weights"])
-    return reduce_values(batches.map(lambda rows: count_weights(rows["weights"])), _merge_counts)
+    batches = scan_files(spark, EVENTS, files, WEIGHT_COLUMNS)
+    return reduce_values(batches.map(count_weights), _merge_counts)
 
 
 def _merge_counts(parts: Iterable[WeightCounts]) -> WeightCounts:
@@ -73,9 +70,16 @@ def update_weight_counts(
     manifest: Manifest, removed: WeightCounts, added: WeightCounts
 ) -> Manifest:
     """Return `manifest` with the weight counts that result from removing and adding events."""
-    counts = Counter[tuple[float, ...] | None](dict(manifest.weight_counts)) - removed + added
+    counts: WeightCounts = Counter()
+    for stored, count in manifest.weight_counts:
+        key = (tuple(stored), tuple(stored.values())) if isinstance(stored, dict) else ((), stored)
+        counts[key] = count
+    counts = counts - removed + added
     total = max(manifest.weighted_event_count - removed.total(), 0) + added.total()
-    by_frequency = sorted((-count, vector) for vector, count in counts.items() if vector)
-    listed = tuple((vector, -count) for count, vector in by_frequency[:_MAX_VECTORS])
+    by_frequency = sorted((-count, key) for key, count in counts.items() if key)
+    listed = tuple(
+        (dict(zip(objectives, vector, strict=True)) if objectives else vector, -count)
+        for count, (objectives, vector) in by_frequency[:_MAX_VECTORS]
+    )
     other_count = max(total - sum(count for _, count in listed), 0)
     return manifest.with_changes(weight_counts=listed, other_weight_count=other_count)

@@ -44,7 +44,7 @@ def test_migrated_lake_is_whole_and_takes_another_night(cli, format_1):
     assert (manifest.format_version, manifest.through) == (3, date(2025, 3, 10))
     assert [account.kept for account in manifest.ingest.values()] == [0, 0, 0]
     assert manifest.settings["labels"]["min_cosine"] == 0.25
-    assert manifest.logged_weights == (0.4, 0.2, 0.2, 0.2)
+    assert manifest.weight_counts[0][0] == (0.4, 0.2, 0.2, 0.2)
     assert read_simulated_labels(lake) == old_labels
     assert_labels_have_next_query_and_context(lake)
     labels = [row for row in read_table(lake, "labels") if not row["user_id"].startswith("u")]

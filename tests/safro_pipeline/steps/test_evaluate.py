@@ -4,8 +4,10 @@ import json
 
 import pytest
 
+from etl.settings import USUAL_OBJECTIVES
 from etl.tables.lake import Lake
 from safro.errors import SettingsError
+from safro.fusion import Fusion
 from safro.lake.registry import RUN_FORMAT
 from safro_pipeline.context import StepContext
 from safro_pipeline.run_record import RunRegistry
@@ -113,3 +115,23 @@ def test_evaluate_refuses_invalid_weights(cli_without_spark, lake, weights):
     result = cli_without_spark("evaluate", "--lake", lake.location, "--weights", weights)
     assert result.code == 2
     assert "--weights" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("fusion", "expected_weights", "expected_ranges"),
+    [
+        ({"objectives": ["relevance", "click", "long_play"]}, (0.2, 0.4, 0.2), {}),
+        ({"objectives": ["new", *USUAL_OBJECTIVES]}, (0, *ARMS[0]), {}),
+        (
+            {"objectives": ["click", "new"], "action_space": "relative"},
+            (0.4, 0),
+            {"new": (-0.2, 0.2)},
+        ),
+    ],
+)
+def test_run_takes_the_production_weights_by_name(lake, fusion, expected_weights, expected_ranges):
+    settings = get_run_settings(StepContext(lake, {"fusion": fusion}))
+    assert settings.fusion.production_weights == expected_weights
+    assert settings.fusion.ranges == expected_ranges
+    assert settings.deployed_production.objectives == USUAL_OBJECTIVES
+    assert Fusion(settings.fusion).actions.weights.any(axis=0).all()

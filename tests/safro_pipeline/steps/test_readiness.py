@@ -50,3 +50,13 @@ def test_report_grades_readiness(configured, factor, tone):
 
 def test_report_has_no_readiness_section_for_a_query_log():
     assert build_readiness_section(Manifest()) is None
+
+
+def test_first_log_names_the_objectives_among_its_scores(cli_without_spark, tmp_path):
+    fusion = ('objectives=["relevance","click"]', "production_weights=[0.7,0.3]")
+    options = [f"--set=fusion.{assignment}" for assignment in fusion]
+    log = tmp_path / "log"
+    assert cli_without_spark("simulate", log, "--users=30", "--days=1", *options).code == 0
+    result = cli_without_spark("label", log, "--lake", tmp_path / "lake", "--dry-run")
+    assert "objectives with scores: click, long_play, watch_time, relevance" in result.stdout
+    assert "Replay rate: 100.0%" in result.stdout

@@ -1,9 +1,12 @@
 """A whole evaluation on a small examples table, with fixed weights as the policies."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
+from safro.bundle import FixedWeights
+from safro.fusion_settings import FusionSettings
 from tests.support.synthetic_examples import (
     CANDIDATE_COUNT,
     IntentProblem,
@@ -18,10 +21,15 @@ BALANCED, IRRELEVANT = (0.4, 0.5, 0.1), (0.1, 0.1, 0.8)
 
 
 def evaluate_vector(context, model, weights, served=None):
+    policy = served and create_fixed_weights(context, served)
+    return evaluate_policies(context, model, weights, policy)
+
+
+def evaluate_policies(context, model, weights, served):
     return evaluate_challenger(
         context,
         create_fixed_weights(context, weights),
-        served and create_fixed_weights(context, served),
+        served,
         "served" if served else "production",
         reward_model=model,
         outcome_model=model,
@@ -63,6 +71,24 @@ def test_gain_is_against_incumbent_and_guardrails_against_production(context, in
     assert (evaluation.verdict, evaluation.gain.value) == ("inconclusive", 0)
     assert (evaluation.incumbent, evaluation.canary_eligible) == ("served", False)
     assert evaluation.guardrails == against_production.guardrails
+
+
+def test_incumbent_with_fewer_objectives_equals_a_weight_of_0(context, intent_model):
+    first, _, last = context.fusion.objectives
+    served = FixedWeights(FusionSettings(objectives=(last, first), production_weights=(0.8, 0.2)))
+    evaluation = evaluate_policies(context, intent_model, BALANCED, served)
+    expected = evaluate_vector(context, intent_model, BALANCED, served=(0.2, 0, 0.8))
+    assert evaluation.incumbent == "served"
+    assert evaluation.gain.value == pytest.approx(expected.gain.value)
+    assert evaluation.offline == expected.offline
+
+
+def test_run_that_omits_a_production_score_is_unverifiable(context, intent_model):
+    production = FusionSettings(objectives=("fun", "price"), production_weights=(1, 1))
+    settings = context.settings.model_copy(update={"deployed_production": production})
+    evaluation = evaluate_vector(replace(context, settings=settings), intent_model, BALANCED)
+    assert (evaluation.verdict, evaluation.canary_eligible) == ("unverifiable", False)
+    assert "does not read price" in evaluation.reason
 
 
 def test_rise_in_relevance_violations_blocks_better_vector(lake, intent_model):

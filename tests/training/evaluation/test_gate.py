@@ -123,7 +123,8 @@ def test_wrong_formula_is_unverifiable_and_later_stage_is_not(replay_rate, reran
     [
         ((1, 1), None, "better"),
         ((1, 1), ("a", "b"), "better"),
-        ((1, 1), ("b", "a"), "unverifiable"),
+        ((1, 1), ("b", "a"), "better"),
+        ((1, 1), ("a", "c"), "unverifiable"),
         ((), None, "unverifiable"),
     ],
 )

@@ -1,0 +1,28 @@
+"""Accepting a rescaling, on a format 1 lake and without Spark."""
+
+import pytest
+
+from etl.tables.lake import Lake
+from safro_pipeline.context import StepContext
+from safro_pipeline.steps.rescaling import find_training_delay
+
+
+@pytest.mark.parametrize(
+    ("score", "day", "expected"),
+    [("clicks", "2025-03-04", "no score named clicks"), ("click", "2999-01-01", "in the future")],
+)
+def test_accept_exits_2_for_bad_arguments(cli_without_spark, format_1, score, day, expected):
+    result = cli_without_spark("accept", score, "--day", day, "--lake", format_1 / "lake")
+    assert result.code == 2
+    assert expected in result.stderr
+
+
+def test_training_waits_only_for_a_rescaled_objective(cli_without_spark, format_1):
+    lake = Lake(format_1 / "lake")
+    manifest = lake.read_manifest()
+    manifest.with_changes(rescalings={"click": manifest.through}).write(lake.location)
+    for options in ((), ("--step", "policy", "--run-id", "tonight")):
+        result = cli_without_spark("train", "--lake", lake.location, *options)
+        assert (result.code, result.stdout.partition(":")[0]) == (0, "not trained")
+    without_click = {"fusion": {"objectives": ["long_play", "relevance"]}}
+    assert find_training_delay(StepContext(lake, without_click)) is None
