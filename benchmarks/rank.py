@@ -1,13 +1,24 @@
-"""CPU time of `Ranker.rank` against the torch policy in eager mode, and of its variants."""
+"""The time of `Ranker.rank` against the first release's, and against torch in eager mode.
 
+All variants take turns in one process, a few requests at a time.
+"""
+
+import importlib
+import sys
+import tarfile
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
 
+from benchmarks.timing import export_release
 from safro import Ranker
 from safro.features import ContextField, Features, FeatureSpec
 from safro.history import HISTORY_FEATURES
@@ -19,7 +30,8 @@ from training.models.export import export_bundle
 from training.models.policy import DiscreteActor, PolicyNetwork
 from training.settings import RunSettings
 
-CANDIDATE_COUNT, REQUEST_COUNT, ROUND_COUNT = 200, 500, 7
+FIRST_RELEASE = "f49ef8f"
+CANDIDATE_COUNT, REQUEST_COUNT, TURN_REQUEST_COUNT, ROUND_COUNT = 200, 500, 25, 7
 
 
 def create_untrained_policy() -> tuple[PolicyNetwork, TrainingContext]:
@@ -46,10 +58,27 @@ def create_untrained_policy() -> tuple[PolicyNetwork, TrainingContext]:
     return PolicyNetwork(QueryEncoder(context.profile), DiscreteActor(context)).eval(), context
 
 
-def measure_cpu_seconds(function: Callable[..., Any], *arguments: Any) -> float:
-    start = time.thread_time()
+def extract_bundle(format_version: int, directory: str) -> str:
+    """Return the location of a bundle that the release of `format_version` trained."""
+    archive = Path(__file__).parents[1] / f"tests/fixtures/format_{format_version}.tar.xz"
+    with tarfile.open(archive) as files:
+        files.extractall(directory)
+    return f"{directory}/bundle"
+
+
+def load_first_ranker(bundle: str) -> Any:
+    """Return a Ranker of FIRST_RELEASE, whose modules are imported beside this checkout's."""
+    path = [export_release(FIRST_RELEASE).name, *sys.path]
+    with patch.dict(sys.modules), patch.object(sys, "path", path):
+        for name in [name for name in sys.modules if name.partition(".")[0] == "safro"]:
+            del sys.modules[name]
+        return importlib.import_module("safro.ranker").Ranker.from_bundle(bundle)
+
+
+def measure_seconds(function: Callable[..., Any], *arguments: Any) -> float:
+    start = time.perf_counter()
     function(*arguments)
-    return time.thread_time() - start
+    return time.perf_counter() - start
 
 
 def main() -> None:
@@ -57,7 +86,9 @@ def main() -> None:
     network, training_context = create_untrained_policy()
     with tempfile.TemporaryDirectory() as directory:
         export_bundle(network, training_context, "benchmark").write(directory)
-        ranker = Ranker.from_bundle(directory)
+        ranker, first_bundle = Ranker.from_bundle(directory), extract_bundle(1, directory)
+        old_model_ranker = Ranker.from_bundle(first_bundle)
+        first_ranker = load_first_ranker(first_bundle)
     sample = World(candidates=CANDIDATE_COUNT).sample_requests(REQUEST_COUNT, seed=0)
     histories = [dict.fromkeys(HISTORY_FEATURES, float(n % 9)) for n in range(REQUEST_COUNT)]
     columns = (sample.queries, sample.scores, sample.contexts, histories)
@@ -74,21 +105,27 @@ def main() -> None:
         )
         return (torch.from_numpy(terms) @ weights[0]).argsort(descending=True, stable=True).numpy()
 
-    variants: dict[str, Callable[[], Any]] = {
-        "torch in eager mode": lambda: [rank_eagerly(*request) for request in requests],
-        "rank": lambda: [ranker.rank(*request).order for request in requests],
-        "rank_batch": lambda: ranker.rank_batch(*columns).orders,
+    for request, batch_order in zip(requests, ranker.rank_batch(*columns).orders, strict=True):
+        assert (first_ranker.rank(*request).order == old_model_ranker.rank(*request).order).all()
+        assert (ranker.rank(*request).order == batch_order).all()
+        assert (rank_eagerly(*request) == batch_order).all()
+    variants: dict[str, Callable[..., Any]] = {
+        f"{FIRST_RELEASE}, with its model": first_ranker.rank,
+        "rank, with that model": old_model_ranker.rank,
+        "rank": ranker.rank,
+        "rank with explore and user_id": partial(ranker.rank, explore=0.1, user_id="u1"),
+        "torch in eager mode": rank_eagerly,
     }
-    expected, *others = (np.array(run_variant()) for run_variant in variants.values())
-    assert all((actual == expected).all() for actual in others)
-    variants["rank with explore and user_id"] = lambda: [
-        ranker.rank(*request, explore=0.1, user_id="u1") for request in requests
-    ]
-    rounds = [list(map(measure_cpu_seconds, variants.values())) for _ in range(ROUND_COUNT)]
-    for name, seconds in zip(variants, np.median(rounds, axis=0), strict=True):
-        print(f"{name}: {seconds / REQUEST_COUNT * 1e6:.0f} us per request")
-    seconds = [measure_cpu_seconds(ranker.rank, *request) for request in requests * ROUND_COUNT]
-    print(f"rank, 99th percentile: {np.quantile(seconds, 0.99) * 1e6:.0f} us")
+    seconds = defaultdict(list)
+    for _ in range(ROUND_COUNT):
+        for start in range(0, REQUEST_COUNT, TURN_REQUEST_COUNT):
+            turn = requests[start : start + TURN_REQUEST_COUNT]
+            for name, rank in variants.items():
+                seconds[name] += [measure_seconds(rank, *request) for request in turn]
+        seconds["rank_batch"].append(measure_seconds(ranker.rank_batch, *columns) / REQUEST_COUNT)
+    baseline, *_ = medians = [np.median(values) for values in seconds.values()]
+    for name, median in zip(seconds, medians, strict=True):
+        print(f"{name}: median {median * 1e6:.0f} us, {median / baseline:.2f} of the first")
 
 
 if __name__ == "__main__":

@@ -54,8 +54,12 @@ def time_safro(*arguments):
 
 def time_release(*arguments):
     """Return the Timing of a `safro` command of RELEASE, on this environment's libraries."""
-    paths = {"PYTHONPATH": _export_release().name, "PYTHONSAFEPATH": "1"}
-    return time_python("-m", "safro_cli", *arguments, environment=os.environ | paths)
+    return time_python("-m", "safro_cli", *arguments, environment=create_release_environment())
+
+
+def create_release_environment():
+    """Return the environment in which `python` imports RELEASE instead of this checkout."""
+    return os.environ | {"PYTHONPATH": export_release(RELEASE).name, "PYTHONSAFEPATH": "1"}
 
 
 def print_ratio(name, timing, baseline_name, baseline):
@@ -65,9 +69,10 @@ def print_ratio(name, timing, baseline_name, baseline):
 
 
 @cache
-def _export_release():
+def export_release(commit):
+    """Return a temporary directory that holds the files of `commit`."""
     directory = tempfile.TemporaryDirectory()
-    archive = subprocess.check_output(["git", "archive", RELEASE], cwd=Path(__file__).parents[1])
+    archive = subprocess.check_output(["git", "archive", commit], cwd=Path(__file__).parents[1])
     subprocess.run(["tar", "-x", "-C", directory.name], input=archive, check=True)
     subprocess.run([sys.executable, "-m", "compileall", "-q", directory.name], check=True)
     return directory

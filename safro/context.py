@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from datetime import date
 from typing import Any
 
@@ -24,6 +24,8 @@ def normalize_context_value(raw: Any) -> float | str:
 
     A missing or non-finite value is "". `True` and `"TRUE"` are "true", and `"12"` is 12.0.
     """
+    if type(raw) is float and math.isfinite(raw):
+        return raw
     value = convert_to_json(raw)
     if value is None:
         return ""
@@ -40,13 +42,15 @@ def normalize_context_value(raw: Any) -> float | str:
     return number if math.isfinite(number) else ""
 
 
-def flatten_context(context: Context, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Yield (name, value) pairs, with the names of nested mappings joined by a dot."""
+def flatten_context(context: Context, prefix: str = "") -> dict[str, Any]:
+    """Return a copy of `context` in which the names of nested mappings are joined by a dot."""
+    flat = {}
     for name, value in context.items():
         if isinstance(value, dict):
-            yield from flatten_context(value, f"{prefix}{name}.")
+            flat |= flatten_context(value, f"{prefix}{name}.")
         else:
-            yield f"{prefix}{name}", value
+            flat[f"{prefix}{name}"] = value
+    return flat
 
 
 def convert_to_json(value: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from safro.context import Context, convert_to_json, flatten_context
+from safro.context import Context, convert_to_json
 from safro.errors import InvalidRequestError
 
 ItemId = str | int
@@ -23,7 +23,7 @@ class Decision(NamedTuple):
     objectives: tuple[str, ...]  # of the model that served the request
     query: str
     scores: np.ndarray  # [candidates, score_names]
-    context: Context
+    context: Context  # flattened
     greedy_weights: np.ndarray  # [objectives], what the model serves without exploration
     explore: float
     rollout: str | None  # the allocation that assigned the user, if any
@@ -66,7 +66,7 @@ class Decision(NamedTuple):
             "user_id": self.user_id if user_id is None else str(user_id),
             "ts": convert_to_json(ts),
             "query": self.query,
-            **{f"context_{n}": convert_to_json(v) for n, v in flatten_context(self.context)},
+            **{f"context_{n}": convert_to_json(v) for n, v in self.context.items()},
             "objectives": list(self.objectives),
             "weights": self.weights.tolist(),
             "propensity": self.propensity,

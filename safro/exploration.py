@@ -1,6 +1,8 @@
 """Exploration: the probability of each action around a greedy one, and sampling from it."""
 
 import hashlib
+import math
+from collections.abc import Sequence
 from datetime import date
 from functools import cached_property, lru_cache
 from typing import NamedTuple
@@ -97,6 +99,32 @@ class Explorer:
             np.where(is_explored, probabilities[rows, drawn], 1 - probabilities.sum(axis=1)),
         )
 
+    def sample_action(
+        self,
+        greedy: np.ndarray,
+        greedy_order: np.ndarray,
+        scores: np.ndarray,
+        terms: np.ndarray,
+        rate: float,
+        uniforms: Sequence[float],
+    ) -> tuple[int | None, float]:
+        """Return `sample_weights` of one request as (action, propensity). None is `greedy`."""
+        nearest, is_equal = self._match_cached(tuple(greedy.tolist()))
+        draw_probabilities = self._draw_probabilities[nearest]
+        probabilities = rate * draw_probabilities
+        if is_equal:
+            probabilities[nearest] = 0
+        if relevance := self.relevance:
+            is_violating = self._find_violations(relevance, scores)
+            max_count = np.count_nonzero(is_violating[greedy_order[: relevance.top_k]])
+            if max_count < min(np.count_nonzero(is_violating), relevance.top_k):
+                probabilities *= self._check_actions(terms, is_violating, max_count, relevance)
+        if uniforms[0] < rate:
+            drawn = int(draw_probabilities.cumsum()[:-1].searchsorted(uniforms[1], "right"))
+            if probabilities[drawn]:
+                return drawn, probabilities.item(drawn)
+        return None, 1 - math.fsum(probabilities.tolist())
+
     def _find_draws(
         self, greedy: np.ndarray, scores: np.ndarray, terms: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -123,18 +151,31 @@ class Explorer:
         terms: np.ndarray,
     ) -> np.ndarray:
         """Return whether each action shows at most `greedy`'s violations: [requests, actions]."""
-        weights = self._fusion.actions.weights
-        is_allowed = np.ones((len(greedy), len(weights)), bool)
-        column = self._fusion.objectives.index(relevance.objective)
-        is_violating = scores[..., column] < relevance.threshold
+        is_allowed = np.ones((len(greedy), len(self._fusion.actions)), bool)
+        is_violating = self._find_violations(relevance, scores)
         greedy_top = rank_candidates(terms, greedy)[:, : relevance.top_k]
         max_counts = is_violating[np.arange(len(greedy))[:, None], greedy_top].sum(axis=1)
         can_worsen = max_counts < np.minimum(is_violating.sum(axis=1), relevance.top_k)
         for row in np.flatnonzero(can_worsen):
-            # No sort is needed: the first violation too many must rank below the top k.
-            keys, max_count = compute_sort_key_table(terms[row], weights), max_counts[row]
-            violating_keys = keys.compress(is_violating[row], axis=1)
-            violating_keys.partition(max_count)
-            ranks = (keys <= violating_keys[:, max_count, None]).sum(axis=1, dtype=np.int32)
-            is_allowed[row] = ranks > relevance.top_k
+            is_allowed[row] = self._check_actions(
+                terms[row], is_violating[row], max_counts[row], relevance
+            )
         return is_allowed
+
+    def _find_violations(self, relevance: RelevanceConstraint, scores: np.ndarray) -> np.ndarray:
+        return scores[..., self._fusion.objectives.index(relevance.objective)] < relevance.threshold
+
+    def _check_actions(
+        self,
+        terms: np.ndarray,
+        is_violating: np.ndarray,
+        max_count: int | np.integer,
+        relevance: RelevanceConstraint,
+    ) -> np.ndarray:
+        """Return whether each action shows at most `max_count` violations of one request."""
+        # No sort is needed: the first violation too many must rank below the top k.
+        keys = compute_sort_key_table(terms, self._fusion.actions.weights)
+        violating_keys = keys.compress(is_violating, axis=1)
+        violating_keys.partition(max_count)
+        ranks = (keys <= violating_keys[:, max_count, None]).sum(axis=1, dtype=np.int32)
+        return ranks > relevance.top_k

@@ -97,13 +97,12 @@ class Features:
             self.columns.append("candidates")
             self.columns += [f"{moment}:{o}" for moment in ("mean", "rms") for o in objectives]
         self.blank = np.array(blank + [0.0] * (len(self.columns) - len(blank)))
-        self._term_bounds = np.array(spec.term_bounds).T
+        bounds = np.array(spec.term_bounds or [(-np.inf, np.inf)])
+        self._min_terms, self._max_terms = bounds[:, :1], bounds[:, 1:]
 
     def clip_terms(self, terms: np.ndarray) -> np.ndarray:
         """Return `terms` [..., m] within `spec.term_bounds`, which makes them finite."""
-        if not self.spec.term_bounds:
-            return terms
-        return np.minimum(np.maximum(terms, self._term_bounds[0]), self._term_bounds[1])
+        return terms.clip(self._min_terms[:, 0], self._max_terms[:, 0])
 
     def encode_queries(self, queries: Sequence[str]) -> np.ndarray:
         """Return int32 code points [requests, length]: a space, the query, a space, then zeros."""
@@ -127,10 +126,14 @@ class Features:
         if self.spec.candidate_summary:
             if not candidate_count:
                 terms = np.zeros((request_count, 1, objective_count))
-            terms, mean_weights = self.clip_terms(terms), _get_mean_weights(terms.shape[1])
+            # Clipped as [requests, m, n]: NumPy is slow along a short last axis.
+            clipped = np.maximum(terms.mT, self._min_terms, order="C")
+            np.minimum(clipped, self._max_terms, out=clipped)
             rows[:, summary_start] = terms.shape[1]
-            np.matmul(mean_weights, terms, out=rows[:, summary_start + 1 : -objective_count])
-            np.sqrt(mean_weights @ (terms * terms), out=rows[:, -objective_count:])
+            mean_weights = _get_mean_weights(terms.shape[1])
+            rows[:, summary_start + 1 : -objective_count] = clipped @ mean_weights
+            clipped *= clipped
+            rows[:, -objective_count:] = np.sqrt(clipped @ mean_weights)
         return np.arcsinh(rows, out=rows).astype(np.float32)
 
     def encode_histories(self, histories: Sequence[History | None]) -> np.ndarray:
@@ -145,7 +148,7 @@ class Features:
 
     def _encode_context(self, context: Context) -> list[float]:
         row = self._blank_request.copy()
-        for name, raw in flatten_context(context) if self._fields else ():
+        for name, raw in flatten_context(context).items() if self._fields else ():
             field = self._fields.get(name) or self._fields_by_key.get(fold_context_name(name))
             if field is None:
                 continue

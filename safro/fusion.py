@@ -1,7 +1,7 @@
 """From scores and weights to an order: the one definition for training, evaluation and serving."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,8 @@ from safro.actions import Actions
 from safro.errors import InsufficientDataError, InvalidRequestError
 from safro.fusion_settings import FusionSettings, Transform
 
-_ALL_BUT_SIGN = 2**63 - 1
+# A ufunc takes an array faster than a Python integer.
+_SIGN_SHIFT, _ALL_BUT_SIGN = np.array(63), np.array(2**63 - 1)
 _MAX_SCORE = 1e300
 
 
@@ -67,7 +68,10 @@ class Fusion:
         """
         scaled = self._scale_scores(scores)
         if self._is_all_log1p:
-            if scaled.size and not (scaled.min() > -1 and scaled.max() <= _MAX_SCORE):
+            # These find a NaN as `min` and `max` do, at a third of the overhead.
+            if scaled.size and not (
+                scaled.item(scaled.argmin()) > -1 and scaled.item(scaled.argmax()) <= _MAX_SCORE
+            ):
                 self._check_scores(scores)
             return np.log1p(scaled)
         self._check_scores(scores)
@@ -76,6 +80,12 @@ class Fusion:
             for column, transform in enumerate(self._transforms):
                 terms[..., column] = transform.function(scaled[..., column])
         return terms
+
+    def rank_terms(self, terms: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Return `rank_candidates`, with no search for infinite terms if there can be none."""
+        if self._is_all_log1p:
+            return argsort_keys(_sum_products(terms, -weights))
+        return rank_candidates(terms, weights)
 
     def _scale_scores(self, scores: np.ndarray) -> np.ndarray:
         return scores * self._scales if self.settings.scales else np.asarray(scores, np.float64)
@@ -106,13 +116,20 @@ def argsort_keys(keys: np.ndarray, depth: int | None = None) -> np.ndarray:
     # Map each float to an integer of the same order and put the index in its low bits, because
     # a vectorized integer sort is several times as fast as a stable argsort. Fused scores that
     # agree to about 13 digits then count as tied.
-    keys, count = keys.view(np.int64), keys.shape[-1]
-    index_range = 1 << count.bit_length()
-    keys ^= (keys >> 63) & _ALL_BUT_SIGN
-    keys &= -index_range
-    keys |= np.arange(count)
+    keys = keys.view(np.int64)
+    indices, index_mask, key_mask = _get_index_bits(keys.shape[-1])
+    keys ^= (keys >> _SIGN_SHIFT) & _ALL_BUT_SIGN
+    keys &= key_mask
+    keys |= indices
     keys.sort()
-    return keys[..., :depth] & (index_range - 1)
+    return keys[..., :depth] & index_mask
+
+
+@lru_cache(maxsize=256)
+def _get_index_bits(count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the indices [count], the mask of the low bits that hold one, and its complement."""
+    index_mask = (1 << count.bit_length()) - 1
+    return np.arange(count), np.array(index_mask), np.array(~index_mask)
 
 
 def compute_fused_scores(terms: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -126,7 +143,7 @@ def compute_sort_key_table(terms: np.ndarray, weights: np.ndarray) -> np.ndarray
     It is ten times as fast as the keys of `rank_candidates`, but rounding may break a tie.
     """
     is_infinite = np.isinf(terms)
-    if not is_infinite.any():
+    if not np.count_nonzero(is_infinite):
         return -weights @ terms.mT
     keys = -weights @ np.where(is_infinite, 0, terms).mT
     has_infinite = is_infinite.any(axis=-1)
@@ -142,7 +159,7 @@ def _sum_products(terms: np.ndarray, weights: np.ndarray) -> np.ndarray:
 def _compute_sort_keys(terms: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Return the negated fused scores [..., n]."""
     is_infinite = np.isinf(terms)
-    if not is_infinite.any():
+    if not np.count_nonzero(is_infinite):
         return _sum_products(terms, -weights)
     keys = _sum_products(np.where(is_infinite, 0, terms), -weights)
     low, high = _pack_flags(terms == -np.inf), _pack_flags(terms == np.inf)

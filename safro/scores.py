@@ -42,13 +42,13 @@ class ScoreReader:
     def read_scores(self, scores: Scores, fusion: Fusion) -> ScoreTable:
         """Return a copy of `scores` for `fusion`, or raise InvalidRequestError."""
         objectives = fusion.objectives
-        if is_named := isinstance(scores, Mapping):
+        if isinstance(scores, Mapping):
             names, table = tuple(scores), _stack_columns(scores)
         else:
             names, table = self._read_array(scores, len(objectives))
         if names == objectives:
             return ScoreTable(names, table, table)
-        self._check_names(names, objectives, is_named)
+        self._check_names(names, objectives, isinstance(scores, Mapping))
         present = [name for name in objectives if name in names]
         ordered_names = tuple(dict.fromkeys((*present, *names)))
         passed = table[:, list(map(names.index, ordered_names))]

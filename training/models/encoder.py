@@ -33,22 +33,22 @@ class QueryEncoder(nn.Module):
     def forward(self, characters: Tensor) -> Tensor:
         """Return the embeddings [b, QUERY_WIDTH] of code points [b, length]."""
         codes = characters.long()
-        bigrams = codes[:, :-1] * _HASH_MULTIPLIER + codes[:, 1:]
-        trigrams = bigrams[:, :-1] * _HASH_MULTIPLIER + codes[:, 2:]
         if not self._has_words:
-            return self._sum_embeddings(torch.cat([bigrams, trigrams], dim=1))
-        trigrams = trigrams % _BUCKET_COUNT * (codes[:, 1:-1] > _SPACE)
+            bigrams = codes[:, :-1] * _HASH_MULTIPLIER + codes[:, 1:]
+            trigrams = bigrams[:, :-1] * _HASH_MULTIPLIER + codes[:, 2:]
+            return self._sum_embeddings(torch.cat([bigrams, trigrams], dim=1) % _BUCKET_COUNT)
+        # Each operator here adds about 1% to the time of `Ranker.rank`.
+        first, middle, last = codes[:, :-2], codes[:, 1:-1], codes[:, 2:]
+        bigrams = first * _HASH_MULTIPLIER + middle
+        trigrams = (bigrams * _HASH_MULTIPLIER + last) % _BUCKET_COUNT * (middle > _SPACE)
         # A word's hash is the sum of its trigrams' squares, which needs no loop over characters.
-        word_indices = (codes[:, 1:-1] == _SPACE).long().cumsum(dim=1).clamp(max=_MAX_WORDS)
-        words = torch.zeros_like(codes[:, :1]).repeat(1, _MAX_WORDS + 1)
-        words = words.scatter_add(1, word_indices, trigrams * trigrams)
-        is_unspaced = codes >= FIRST_IDEOGRAPH
-        bigrams = bigrams * (is_unspaced[:, :-1] & is_unspaced[:, 1:])
-        whole_parts = self._sum_embeddings(torch.cat([words[:, :_MAX_WORDS], bigrams], dim=1))
+        word_indices = (middle == _SPACE).cumsum(dim=1)
+        words = (middle - middle).scatter_add(1, word_indices, trigrams * trigrams)[:, :_MAX_WORDS]
+        bigrams = bigrams * (torch.minimum(first, middle) >= FIRST_IDEOGRAPH)
+        whole_parts = self._sum_embeddings(torch.cat([words, bigrams], dim=1) % _BUCKET_COUNT)
         return whole_parts + _TRIGRAM_WEIGHT * self._sum_embeddings(trigrams)
 
-    def _sum_embeddings(self, hashes: Tensor) -> Tensor:
-        buckets = hashes % _BUCKET_COUNT
+    def _sum_embeddings(self, buckets: Tensor) -> Tensor:
         return nn.functional.embedding(buckets, self.ngram_embeddings, padding_idx=0).sum(dim=1)
 
 

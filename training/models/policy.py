@@ -78,7 +78,8 @@ class DiscreteActor(nn.Module):
 
     def forward(self, query: Tensor, dense_features: Tensor) -> Tensor:
         """Return the greedy action's weights [b, m]."""
-        return self.action_weights[self.compute_logits(query, dense_features).argmax(dim=1)]
+        actions = self.compute_logits(query, dense_features).argmax(dim=1)
+        return self.action_weights.index_select(0, actions)
 
 
 class BlendedActor(nn.Module):
