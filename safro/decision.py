@@ -53,14 +53,17 @@ class Decision(NamedTuple):
         candidate indices; an id that is no candidate's is a pinned slot. The first `shown` items
         get a position.
         """
+        request = self.describe_request(ts, search_id, user_id)
+        columns = self.describe_results(item_ids, shown, feedback or {}, final_order)
+        rows = zip(*columns.values(), strict=True)
+        return request | {"results": list(map(dict, map(zip, repeat(list(columns)), rows)))}
+
+    def describe_request(
+        self, ts: datetime | str, search_id: str | None, user_id: str | None = None
+    ) -> dict[str, Any]:
+        """Return the fields of `record` other than `results`."""
         if user_id is None and self.user_id is None:
             raise InvalidRequestError("A record needs user_id: pass it to `record` or to `rank`.")
-        if len(item_ids) != len(self.order):
-            raise InvalidRequestError(
-                f"item_ids has {len(item_ids)} ids for {len(self.order)} candidates."
-            )
-        if shown < 0:
-            raise InvalidRequestError(f"shown must be 0 or more, not {shown}.")
         return {
             **({} if search_id is None else {"search_id": str(search_id)}),
             "user_id": self.user_id if user_id is None else str(user_id),
@@ -74,36 +77,47 @@ class Decision(NamedTuple):
             "rollout": self.rollout,
             "explore": self.explore,
             "greedy_weights": self.greedy_weights.tolist(),
-            "results": self._build_results(item_ids, shown, feedback or {}, final_order),
         }
 
-    def _build_results(
+    def describe_results(
         self,
         item_ids: Sequence[ItemId],
         shown: int,
         feedback: Mapping[str, Mapping[Any, float]],
-        final_order: Sequence[ItemId] | None,
-    ) -> list[dict[str, Any]]:
-        ids, order = list(map(str, item_ids)), self.order.tolist()
-        scores = np.where(np.isfinite(self.scores), self.scores, np.array(None)).tolist()
-        slots = (order if final_order is None else _resolve_slots(final_order, item_ids))[:shown]
-        shown_slots = set(slots)
-        amounts = {
-            objective: {str(item_id): float(amount) for item_id, amount in by_item.items()}
-            for objective, by_item in feedback.items()
+        final_order: Sequence[ItemId] | None = None,
+    ) -> dict[str, list[Any]]:
+        """Return the `results` of `record` as columns: the shown items, then the others."""
+        self.check_item_ids(item_ids)
+        if shown < 0:
+            raise InvalidRequestError(f"shown must be 0 or more, not {shown}.")
+        ids, rows, scores = list(map(str, item_ids)), self.order, self.scores
+        if final_order is not None:
+            slots = _resolve_slots(final_order, item_ids)[:shown]
+            pinned = [slot for slot in slots if isinstance(slot, str)]
+            top = [len(ids) + pinned.index(s) if isinstance(s, str) else s for s in slots]
+            rows, shown = np.array([*dict.fromkeys(top + rows.tolist())], int), len(slots)
+            ids += pinned
+            scores = np.pad(scores, [(0, len(pinned)), (0, 0)], constant_values=np.nan)
+        ids, scores = [ids[row] for row in rows.tolist()], scores.take(rows, axis=0)
+        if np.count_nonzero(is_finite := np.isfinite(scores)) < scores.size:
+            scores = np.where(is_finite, scores, np.array(None))
+        shown_ids, unshown = ids[:shown], [None] * (len(ids) - shown)
+        columns: dict[str, list[Any]] = {
+            "item_id": ids,
+            "position": [*range(1, len(shown_ids) + 1), *unshown],
         }
-        keys = ("item_id", "position", *(f"score_{name}" for name in self.score_names), *amounts)
-        rows: list[tuple[Any, ...]] = []
-        for position, slot in enumerate(slots, start=1):
-            if isinstance(slot, str):
-                item_id, item_scores = slot, [None] * len(self.score_names)
-            else:
-                item_id, item_scores = ids[slot], scores[slot]
-            item_feedback = [by_item.get(item_id, 0.0) for by_item in amounts.values()]
-            rows.append((item_id, position, *item_scores, *item_feedback))
-        no_feedback = [None] * len(amounts)
-        rows += [(ids[i], None, *scores[i], *no_feedback) for i in order if i not in shown_slots]
-        return list(map(dict, map(zip, repeat(keys), rows)))
+        columns |= zip([f"score_{n}" for n in self.score_names], scores.T.tolist(), strict=True)
+        for objective, by_item in feedback.items():
+            amounts = {str(item_id): float(amount) for item_id, amount in by_item.items()}
+            columns[objective] = [amounts.get(item_id, 0.0) for item_id in shown_ids] + unshown
+        return columns
+
+    def check_item_ids(self, item_ids: Sequence[ItemId]) -> None:
+        """Raise InvalidRequestError unless there is one id for each candidate."""
+        if len(item_ids) != len(self.order):
+            raise InvalidRequestError(
+                f"item_ids has {len(item_ids)} ids for {len(self.order)} candidates."
+            )
 
 
 class Decisions(NamedTuple):

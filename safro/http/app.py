@@ -4,10 +4,11 @@ import asyncio
 import hmac
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
+import msgspec
+import pydantic_core
 from prometheus_client import CONTENT_TYPE_LATEST
-from pydantic import BaseModel, ValidationError
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
@@ -24,6 +25,8 @@ from safro.http.service import RankService
 from safro.ranker import Ranker
 
 BODY_TIMEOUT_S = 10
+_MAX_ERROR_CHARACTERS = 2000
+_REQUEST_DECODER = msgspec.json.Decoder(RankRequest)
 
 
 def create_app(options: ServerOptions, ranker: Ranker) -> Starlette:
@@ -45,7 +48,7 @@ def create_app(options: ServerOptions, ranker: Ranker) -> Starlette:
             metrics.REQUESTS.labels(500).inc()
             raise
         metrics.RANK_SECONDS.observe(time.perf_counter() - start)
-        metrics.REQUESTS.labels(200).inc()
+        metrics.get_series(metrics.REQUESTS, 200).inc()
         return response
 
     async def get_health(request: Request) -> Response:
@@ -69,7 +72,6 @@ def create_app(options: ServerOptions, ranker: Ranker) -> Starlette:
         task = asyncio.create_task(reload_periodically())
         yield
         task.cancel()
-        service.close()
 
     return Starlette(
         routes=[
@@ -105,22 +107,28 @@ async def _read_body(request: Request) -> bytes:
         raise HTTPException(408, message, {"Connection": "close"}) from None
 
 
-def _rank_body(service: RankService, body: bytes) -> BaseModel:
+def _rank_body(service: RankService, body: bytes) -> msgspec.Struct:
     try:
-        request = RankRequest.model_validate_json(body)
-    except ValidationError as error:
-        problem = error.errors(include_input=False, include_url=False)[0]
-        field = ".".join(map(str, problem["loc"]))[:200] or "body"
-        status = 400 if problem["type"] == "json_invalid" else 422
-        raise HTTPException(status, f"{field}: {problem['msg']}") from None
-    try:
-        return service.rank_request(request)
-    except InputError as error:
-        raise HTTPException(422, str(error)) from None
+        return service.rank_request(_decode_request(body))
+    except (InputError, msgspec.ValidationError) as error:
+        raise HTTPException(422, str(error)[:_MAX_ERROR_CHARACTERS]) from None
+    except RecursionError:
+        raise HTTPException(422, "context is nested too deeply.") from None
 
 
-def _create_response(body: BaseModel, status: int = 200) -> Response:
-    return Response(body.model_dump_json(), status, media_type="application/json")
+def _decode_request(body: bytes) -> RankRequest:
+    with suppress(ValueError, RecursionError):
+        return _REQUEST_DECODER.decode(body)
+    # The slower parser takes NaN and Infinity too, and tells bad JSON from a bad field.
+    try:
+        fields = pydantic_core.from_json(body)
+    except ValueError as error:
+        raise HTTPException(400, f"The body is not JSON: {error}") from None
+    return msgspec.convert(fields, RankRequest)
+
+
+def _create_response(body: msgspec.Struct, status: int = 200) -> Response:
+    return Response(msgspec.json.encode(body), status, media_type="application/json")
 
 
 async def _render_error(request: Request, error: Exception) -> Response:

@@ -1,5 +1,7 @@
 """Prometheus metrics. PROMETHEUS_MULTIPROC_DIR must be set before this module is imported."""
 
+from functools import cache
+
 from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
 from prometheus_client.multiprocess import MultiProcessCollector
 
@@ -15,6 +17,12 @@ RANK_SECONDS = Histogram(
 )
 RELOADS = Counter("safro_reloads", "Reloads that changed a deployment or failed.", ["result"])
 LOG_RECORDS = Counter("safro_log_records", "Decision log records, by outcome.", ["result"])
+
+
+@cache
+def get_series(counter: Counter, label: str | int) -> Counter:
+    """Return `counter.labels(label)`, which costs more than the increment."""
+    return counter.labels(label)
 
 
 def render_metrics() -> bytes:

@@ -3,8 +3,8 @@
 from datetime import date
 from typing import Annotated, Any
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, FailFast, Field, JsonValue
-from pydantic.json_schema import models_json_schema
+from msgspec import Meta, Struct
+from msgspec.json import schema_components
 
 from safro.fusion_settings import MAX_OBJECTIVES
 
@@ -13,62 +13,63 @@ MAX_CANDIDATES = 10_000
 MAX_QUERY_CHARACTERS = 4096
 _MAX_FEATURES = 256
 
-_ScoreRow = Annotated[list[float], FailFast(), Field(max_length=MAX_OBJECTIVES)]
+_Candidates = Meta(max_length=MAX_CANDIDATES)
+_Features = Meta(max_length=_MAX_FEATURES)
+_ScoreRows = Annotated[list[Annotated[list[float], Meta(max_length=MAX_OBJECTIVES)]], _Candidates]
+_NamedScores = dict[str, Annotated[list[float | None], _Candidates]]
 
 
-class RankRequest(BaseModel):
+class RankRequest(Struct, forbid_unknown_fields=True):
     """The arguments of `Ranker.rank`, then those of the decision's record."""
 
-    model_config = ConfigDict(strict=True, extra="forbid")
-
-    query: str = Field(max_length=MAX_QUERY_CHARACTERS)
-    scores: (
-        Annotated[list[_ScoreRow], FailFast(), Field(max_length=MAX_CANDIDATES)]
-        | dict[str, Annotated[list[float | None], FailFast(), Field(max_length=MAX_CANDIDATES)]]
-    ) = Field(description="Values by name, or a row per candidate and a column per objective.")
-    context: dict[str, JsonValue] | None = Field(default=None, max_length=_MAX_FEATURES)
-    history: dict[str, float | None] | None = Field(default=None, max_length=_MAX_FEATURES)
-    explore: float = Field(default=0.0, ge=0, le=1, description="The exploration rate.")
-    user_id: str | int | None = Field(
-        default=None, description="Selects the user's arm, and makes exploration repeatable."
-    )
-    day: date | None = Field(default=None, description="For exploration. Default: the day of ts.")
-    ts: AwareDatetime | None = Field(default=None, description="For the record. Default: now.")
-    search_id: str | int | None = Field(
-        default=None, description="Joins feedback to the record. Default: a random id."
-    )
-    item_ids: Annotated[list[str | int], FailFast()] | None = Field(
-        default=None, description="One per candidate, for the record. Default: their indices."
-    )
-    shown: int = Field(default=10, ge=0, description="How many results the user is shown.")
-    include_record: bool = Field(default=False, description="Return the record. Needs user_id.")
+    query: Annotated[str, Meta(max_length=MAX_QUERY_CHARACTERS)]
+    scores: Annotated[
+        _NamedScores | _ScoreRows,
+        Meta(description="Values by name, or a row per candidate and a column per objective."),
+    ]
+    context: Annotated[dict[str, Any], _Features] | None = None
+    history: Annotated[dict[str, float | None], _Features] | None = None
+    explore: Annotated[float, Meta(ge=0, le=1, description="The exploration rate.")] = 0.0
+    user_id: Annotated[
+        str | int | None, Meta(description="Selects the arm, and makes exploration repeatable.")
+    ] = None
+    day: Annotated[date | None, Meta(description="For exploration. Default: that of ts.")] = None
+    ts: Annotated[str | None, Meta(description="ISO 8601 with a time zone. Default: now.")] = None
+    search_id: Annotated[
+        str | int | None, Meta(description="Joins feedback to the record. Default: a random id.")
+    ] = None
+    item_ids: Annotated[
+        list[str | int] | None, Meta(description="One per candidate. Default: their indices.")
+    ] = None
+    shown: Annotated[int, Meta(ge=0, description="How many results the user is shown.")] = 10
+    include_record: Annotated[bool, Meta(description="Return the record. Needs user_id.")] = False
 
 
-class RankResponse(BaseModel):
+class RankResponse(Struct):
     """A decision."""
 
-    objectives: list[str] = Field(description="The names of `weights`, in order.")
+    objectives: Annotated[tuple[str, ...], Meta(description="The names of `weights`, in order.")]
     weights: list[float]
-    order: list[int] = Field(description="Indices into `scores`, best first.")
+    order: Annotated[list[int], Meta(description="Candidate indices, best first.")]
     propensity: float
-    model: str = Field(description='A run id, or "production".')
-    rollout: str | None = Field(description="The allocation that assigned the user.")
+    model: Annotated[str, Meta(description='A run id, or "production".')]
+    rollout: Annotated[str | None, Meta(description="The allocation that assigned the user.")]
     greedy_weights: list[float]
-    missing_scores: list[str] = Field(description="The objectives that `scores` lacked.")
+    missing_scores: Annotated[list[str], Meta(description="The objectives that `scores` lacked.")]
     search_id: str
-    record: dict[str, Any] | None = Field(description="The log record, if include_record is set.")
+    record: Annotated[dict[str, Any] | None, Meta(description="Set by include_record.")]
 
 
-class HealthResponse(BaseModel):
+class HealthResponse(Struct):
     """What the worker that answered is serving."""
 
     model: str
     rollout: str | None
-    objectives: list[str]
-    is_stale: bool = Field(description="The last reload failed, so an older model may be serving.")
+    objectives: Annotated[tuple[str, ...], Meta(description="The columns of an array of scores.")]
+    is_stale: Annotated[bool, Meta(description="The last reload failed.")]
 
 
-class ErrorResponse(BaseModel):
+class ErrorResponse(Struct):
     """The cause of a 4xx status."""
 
     error: str
@@ -77,12 +78,10 @@ class ErrorResponse(BaseModel):
 def build_openapi_document(requires_token: bool) -> dict[str, Any]:
     """Return the OpenAPI 3.1 description of the service."""
     models = (RankRequest, RankResponse, HealthResponse, ErrorResponse)
-    references, schemas = models_json_schema(
-        [(model, "validation") for model in models], ref_template="#/components/schemas/{model}"
-    )
+    references, schemas = schema_components(models, ref_template="#/components/schemas/{name}")
 
-    def describe_body(model: type[BaseModel], description: str) -> dict[str, Any]:
-        content = {"application/json": {"schema": references[model, "validation"]}}
+    def describe_body(model: type[Struct], description: str) -> dict[str, Any]:
+        content = {"application/json": {"schema": references[models.index(model)]}}
         return {"description": description, "content": content}
 
     errors = {
@@ -119,7 +118,7 @@ def build_openapi_document(requires_token: bool) -> dict[str, Any]:
             "/metrics": {"get": metrics},
         },
         "components": {
-            "schemas": schemas["$defs"],
+            "schemas": schemas,
             "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
         },
         "security": [{"token": []}] if requires_token else [],

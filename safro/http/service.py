@@ -1,11 +1,13 @@
 """One worker's state: its Ranker, histories and decision log."""
 
+import asyncio
 import logging
-import uuid
+import secrets
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
+from safro.decision import Decision
 from safro.errors import InvalidRequestError, SettingsError
 from safro.features import History
 from safro.http import metrics
@@ -33,8 +35,8 @@ class RankService:
         self._warm_up_ranker()
 
     def rank_request(self, request: RankRequest) -> RankResponse:
-        """Return the decision for `request`, after queueing it for the decision log."""
-        ts = request.ts or datetime.now(UTC)
+        """Return the decision for `request`, which is logged once the response is sent."""
+        ts = datetime.now(UTC) if request.ts is None else _parse_time(request.ts)
         history: History | None = request.history
         if history is None and self._histories is not None and request.user_id is not None:
             history = self._histories.get(str(request.user_id))
@@ -47,29 +49,20 @@ class RankService:
             request.user_id,
             request.day or ts,
         )
-        candidate_count = len(decision.order)
-        if request.item_ids is not None and len(request.item_ids) != candidate_count:
-            raise InvalidRequestError(
-                f"item_ids has {len(request.item_ids)} ids for {candidate_count} candidates."
-            )
-        search_id = uuid.uuid4().hex if request.search_id is None else str(request.search_id)
-        item_ids = request.item_ids or range(candidate_count)
+        item_ids = range(len(decision.order)) if request.item_ids is None else request.item_ids
+        decision.check_item_ids(item_ids)
+        search_id = secrets.token_hex(16) if request.search_id is None else str(request.search_id)
         arguments: dict[str, Any] = {
             "ts": ts,
             "item_ids": item_ids,
             "search_id": search_id,
-            "shown": request.shown,
+            "shown": min(request.shown, len(item_ids)),
         }
         record = decision.record(**arguments) if request.include_record else None
-        if self._log and request.user_id is None:
-            metrics.LOG_RECORDS.labels("no_user").inc()
-        elif self._log:
-            self._log.append_decision(decision, arguments)
-        metrics.DECISIONS.labels(decision.model).inc()
-        for objective in decision.missing_scores:
-            metrics.MISSING_SCORES.labels(objective).inc()
+        # The event loop flushes the response first, and runs this before it can shut down.
+        asyncio.get_running_loop().call_soon(self._log_decision, decision, arguments)
         return RankResponse(
-            objectives=list(decision.objectives),
+            objectives=decision.objectives,
             weights=decision.weights.tolist(),
             order=decision.order.tolist(),
             propensity=decision.propensity,
@@ -86,7 +79,7 @@ class RankService:
         return HealthResponse(
             model=self._ranker.model,
             rollout=self._ranker.rollout,
-            objectives=list(self._ranker.objectives),
+            objectives=self._ranker.objectives,
             is_stale=self._reload_error is not None,
         )
 
@@ -106,10 +99,13 @@ class RankService:
         else:
             self._reload_error = None
 
-    def close(self) -> None:
-        """Wait until the decision log is written."""
+    def _log_decision(self, decision: Decision, record_arguments: dict[str, Any]) -> None:
+        metrics.get_series(metrics.DECISIONS, decision.model).inc()
+        for objective in decision.missing_scores:
+            metrics.get_series(metrics.MISSING_SCORES, objective).inc()
         if self._log:
-            self._log.close()
+            outcome = self._log.append_decision(decision, **record_arguments)
+            metrics.get_series(metrics.LOG_RECORDS, outcome).inc()
 
     def _load_histories(self) -> None:
         if self._options.loads_histories:
@@ -122,3 +118,10 @@ class RankService:
         """Build the exploration table, unless the settings define no actions."""
         with suppress(SettingsError):
             self._ranker.rank("", [], explore=1.0)
+
+
+def _parse_time(text: str) -> datetime:
+    with suppress(ValueError):
+        if (time := datetime.fromisoformat(text.upper())).tzinfo:
+            return time
+    raise InvalidRequestError("ts must be ISO 8601 with a time zone: 2026-03-01T10:00:00Z.")

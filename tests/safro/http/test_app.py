@@ -56,9 +56,13 @@ def test_response_equals_ranker_decision(server, directory):
     assert models == {"production", "first", "second"}
 
 
-def test_logged_record_equals_decision_record(server, directory):
+@pytest.mark.parametrize("unread_name", [None, "fresh", 'needs "escaping"\n'])
+def test_logged_record_equals_decision_record(server, directory, unread_name):
     arguments = {"item_ids": list("abcdefghijkl"), "search_id": "s1", "shown": 3}
     request = REQUEST | {"user_id": "u1", "explore": 1}
+    if unread_name:
+        columns = dict(zip(OBJECTIVES, np.transpose(SCORES).tolist(), strict=True))
+        request["scores"] = {unread_name: [None, float("nan"), *range(10)]} | columns
     extra = {"ts": "2026-03-01T10:00:00Z", "include_record": True}
     response = server.send_request("/v1/rank", request | arguments | extra).parse_json()
     decision = Ranker.load(directory / "lake").rank(**request, day="2026-03-01")
@@ -87,6 +91,10 @@ def test_logged_record_equals_decision_record(server, directory):
         (REQUEST | {"scores": [[1, 1, 1, float("nan")]]}, 422),
         (REQUEST | {"scores": [[1, 1, 1, "1"]]}, 422),
         (REQUEST | {"scores": [[1, 1, 1, 1]] * (MAX_CANDIDATES + 1)}, 422),
+        (REQUEST | {"scores": dict.fromkeys(OBJECTIVES[1:], (0.5,))}, 422),
+        (REQUEST | {"scores": dict.fromkeys(OBJECTIVES, (0.5,) * (MAX_CANDIDATES + 1))}, 422),
+        (b'{"query":"","scores":[],"context":' + b'{"a":' * 2000 + b"1" + b"}" * 2001, 422),
+        (REQUEST | {"ts": "2026-03-01T10:00:00"}, 422),
         (REQUEST | {"item_ids": ["a"]}, 422),
         (REQUEST | {"include_record": True}, 422),
         (REQUEST | {"ts": "0001-01-01T00:00:00+05:00", "explore": 0.1}, 422),
@@ -99,7 +107,7 @@ def test_bad_request_gets_4xx_without_query_text(server, body, expected_status):
     assert "private" not in result.parse_json()["error"]
 
 
-@given(st.sampled_from(list(RankRequest.model_fields)), JSON_VALUES)
+@given(st.sampled_from(RankRequest.__struct_fields__), JSON_VALUES)
 def test_no_field_value_gets_5xx(server, name, value):
     request = REQUEST | {"user_id": "u1", "explore": 0.5, name: value}
     assert server.send_request("/v1/rank", request).status in (200, 400, 422)

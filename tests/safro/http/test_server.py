@@ -9,9 +9,9 @@ import shutil
 import signal
 import socket
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from http.client import HTTPException
 
 import psutil
 import pytest
@@ -141,38 +141,28 @@ def test_histories_unwritable_log_and_killed_supervisor(format_1, tmp_path, monk
         wait_until(lambda: not any(map(is_alive, workers)))
 
 
-def test_decision_log_survives_deletion_a_killed_writer_and_sigterm(lake, tmp_path):
-    log = tmp_path / "log"
+def test_decision_log_survives_deletion_and_sigterm_under_load(lake, tmp_path):
+    log, answered_ids = tmp_path / "log", []
 
-    def send_requests(*search_ids):
-        for search_id in search_ids:
-            assert server.send_request("/v1/rank", REQUEST | {"search_id": search_id}).status == 200
+    def send_until_stopped():
+        with server.open_connection() as connection, suppress(OSError, HTTPException):
+            while True:
+                result = server.send_request("/v1/rank", REQUEST, connection=connection)
+                answered_ids.append(result.parse_json()["search_id"])
 
-    with start_server("--lake", lake, "--decision-log", log, process_group=0) as server:
-        send_requests("deleted")
+    with (
+        ThreadPoolExecutor(4) as pool,
+        start_server("--lake", lake, "--decision-log", log, process_group=0) as server,
+    ):
+        server.send_request("/v1/rank", REQUEST)
         wait_until(lambda: read_log(log))
         shutil.rmtree(log)
-        send_requests("after deletion")
-        wait_until(lambda: read_log(log))
-
-        (writer,) = find_processes(server, "safro.http.decision_log")
-        writer.kill()
-        wait_until(lambda: not is_alive(writer))
-        send_requests("after kill")
-        wait_until(lambda: len(read_log(log)) == 2)
-
-        (writer,) = find_processes(server, "safro.http.decision_log")
-        writer.suspend()  # as a stalled disk would
-        try:
-            send_requests(*range(50))
-            os.killpg(server.process.pid, signal.SIGTERM)
-            time.sleep(1)
-            assert server.process.poll() is None
-        finally:
-            writer.resume()
+        futures = [pool.submit(send_until_stopped) for _ in range(4)]
+        wait_until(lambda: len(answered_ids) > 100)
+        os.killpg(server.process.pid, signal.SIGTERM)
+    assert [future.exception() for future in futures] == [None] * 4
     assert server.process.returncode == 0
-    expected_ids = {"after deletion", "after kill", *map(str, range(50))}
-    assert sorted(record["search_id"] for record in read_log(log)) == sorted(expected_ids)
+    assert sorted(record["search_id"] for record in read_log(log)) == sorted(answered_ids)
 
 
 @pytest.mark.slow
