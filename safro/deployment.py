@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from safro.assignment import PRODUCTION, Allocation
 from safro.bundle import Bundle, FixedWeights, read_manifest
 from safro.bundle_manifest import BundleManifest
-from safro.errors import CorruptFileError, ModelNotFoundError
+from safro.errors import CorruptFileError, ModelNotFoundError, SettingsError
 from safro.exploration import Explorer
 from safro.fusion_settings import FusionSettings
 from safro.lake import storage
@@ -79,7 +79,7 @@ def read_lake_deployment(registry: Registry, model: str | None = None) -> Deploy
             policies[name] = Bundle.read(registry.get_bundle_path(name))
             continue
         policies[name] = _create_production_policy(state.production)
-    return Deployment(models[0], policies, allocation)
+    return Deployment(models[0], policies, allocation, state.score_layouts)
 
 
 def read_bundle_deployment(directory: str) -> Deployment:
@@ -95,7 +95,11 @@ def read_bundle_deployment(directory: str) -> Deployment:
 
 def create_fixed_deployment(settings: FusionSettings) -> Deployment:
     """Return a deployment of `settings.production_weights`."""
-    return Deployment(PRODUCTION, {PRODUCTION: _create_production_policy(settings)})
+    if not (settings.objectives and settings.production_weights):
+        raise SettingsError(
+            "To serve without a lake, set fusion.objectives and fusion.production_weights."
+        )
+    return Deployment(PRODUCTION, {PRODUCTION: FixedWeights(settings)})
 
 
 def get_arm_directory(directory: str, model: str) -> str:

@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Sequence
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationError, model_validator
 
-from safro.settings import SettingsSection
+from safro.errors import SettingsError
+from safro.settings import SettingsSection, describe_bad_setting, read_settings_file
 
 MIN_OBJECTIVES = 2
 MAX_OBJECTIVES = 8
@@ -67,6 +68,16 @@ class FusionSettings(SettingsSection):
     sum_tolerance: float = Field(
         default=0.01, ge=0, le=1, description="For `grid`: how far an action's sum may be from 1."
     )
+
+    @classmethod
+    def read_config(cls, config: str) -> Self:
+        """Return the [fusion] section of the settings file `config`. Other sections are ignored."""
+        try:
+            return cls.model_validate(read_settings_file(config).get("fusion", {}))
+        except ValidationError as error:
+            problem = error.errors()[0]
+            name = ".".join(map(str, ("fusion", *problem["loc"])))
+            raise SettingsError(describe_bad_setting(name, problem)) from None
 
     def get_transform(self, objective: str) -> Transform:
         """Return the transform of `objective`."""

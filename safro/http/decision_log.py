@@ -40,7 +40,8 @@ class DecisionLog:
         try:
             record = decision.describe_request(ts, search_id)
             columns = decision.describe_results(item_ids, shown, {})
-            record["results"] = list(map(_get_row_type(tuple(columns)), *columns.values()))
+            row_type = _get_row_type(tuple(columns))
+            record["results"] = list(map(row_type, *columns.values(), strict=True))
             self._append_line(msgspec.json.encode(record) + b"\n")
         except (OSError, RecursionError) as error:
             if not self._is_failing:

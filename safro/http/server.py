@@ -18,6 +18,7 @@ import uvicorn
 from uvicorn.config import STARTUP_FAILURE
 from uvicorn.supervisors import Multiprocess
 
+from safro.actions import Actions
 from safro.errors import InputError, TransientError
 from safro.http.connections import LimitedHttpProtocol
 from safro.http.options import ServerOptions
@@ -51,6 +52,8 @@ def run_server(options: ServerOptions) -> None:
     """Serve until SIGINT or SIGTERM, then finish the requests in progress."""
     address = resolve_address(options.host, options.token is not None)
     model = options.load_ranker().model  # an unusable source fails here, with its own error
+    if options.fusion:
+        Actions(options.fusion)  # and so do settings that leave nothing to explore
     if options.decision_log:
         os.makedirs(options.decision_log, exist_ok=True)
         tempfile.TemporaryFile(dir=options.decision_log).close()  # fail now if it is read-only

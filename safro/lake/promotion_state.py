@@ -52,6 +52,8 @@ class PromotionState(BaseModel):
     held: bool = False  # after `safro rollback`, nothing is served automatically
     production_weights: tuple[float, ...] = Field(default=(), exclude=True)  # formats 1 and 2
     changes: list[PromotionEvent] = []
+    # Each list of objectives that was deployed, oldest first. They give an array its meaning.
+    score_layouts: list[tuple[str, ...]] = []
     allocation: Allocation | None = None  # None: every user gets the promoted model
     awaiting_approval: str | None = None  # the run that `safro promote` takes by default
     canary_needs_approval: bool = False  # the canary started under rollout.approval = "manual"

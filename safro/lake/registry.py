@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import ClassVar, cast
 
@@ -28,6 +30,10 @@ class RunHeader(BaseModel):
     run_id: str
     created: datetime = Field(default_factory=lambda: datetime.now(UTC))
     policy: object = None  # set once the run's bundle is complete
+
+
+class _BundleHeader(BaseModel):
+    fusion: FusionSettings
 
 
 class Registry[Record: RunHeader = RunHeader]:
@@ -87,8 +93,27 @@ class Registry[Record: RunHeader = RunHeader]:
         return read_record(PromotionState, self._state_path, PROMOTION_FORMAT) or PromotionState()
 
     def save_promotion_state(self, state: PromotionState) -> None:
+        """Replace the deployment record, and extend its `score_layouts`."""
+        previous = self.read_promotion_state()
+        layouts = [*previous.score_layouts, *self._read_layouts(previous)]
+        if state.production and not previous.is_production_final:
+            # An order that was only inferred from the log may be corrected.
+            layouts = [each for each in layouts if set(each) != set(state.production.objectives)]
+        state.score_layouts = list(dict.fromkeys([*layouts, *self._read_layouts(state)]))
         record = state.model_dump(mode="json") | {"format_version": PROMOTION_FORMAT}
         storage.write_json(self._state_path, record)
+
+    def _read_layouts(self, state: PromotionState) -> Iterator[tuple[str, ...]]:
+        """Yield the objectives of the promoted run, the production weights and the canary."""
+        for policy in (state.promoted, state.production, state.canary):
+            if isinstance(policy, FusionSettings):
+                yield policy.objectives
+            elif policy:
+                location = storage.join_path(self.get_bundle_path(policy), "manifest.json")
+                with suppress(FileNotFoundError, ValueError):  # or a damaged run blocks rollback
+                    yield _BundleHeader.model_validate(
+                        storage.read_json(location)
+                    ).fusion.objectives
 
     def _add_initial_production(self, state: PromotionState, manifest: Manifest) -> None:
         stored = {"objectives": list(manifest.objectives), **manifest.settings.get("fusion", {})}

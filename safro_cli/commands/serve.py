@@ -9,7 +9,15 @@ import click
 @click.command()
 @click.option("--lake", metavar="DIR", help="Serve what this lake's rollout state names.")
 @click.option("--bundle", metavar="DIR", help="Serve what `safro bundle` wrote here.")
-@click.option("--model", metavar="RUN", help='With --lake: a run id, "latest" or "production".')
+@click.option(
+    "--config", metavar="FILE", help="Before there is a lake: serve this file's [fusion] weights."
+)
+@click.option(
+    "--model",
+    metavar="RUN",
+    help='With --lake: a run id, "latest" or "production". A run that the lake does not serve '
+    "expires unless it is in retention.pinned_runs.",
+)
 @click.option(
     "--host",
     default="127.0.0.1",
@@ -53,6 +61,7 @@ import click
 def serve(
     lake: str | None,
     bundle: str | None,
+    config: str | None,
     model: str | None,
     host: str,
     port: int,
@@ -65,14 +74,15 @@ def serve(
     """Rank requests over HTTP: POST /v1/rank."""
     from pydantic import SecretStr
 
+    from safro.fusion_settings import FusionSettings
     from safro.http.options import ServerOptions
     from safro.http.server import run_server
     from safro.lake import storage
 
-    source = lake or bundle
-    if not source or (lake and bundle):
-        raise click.UsageError("Pass either --lake or --bundle.")
-    if bundle and (model or histories):
+    sources = [source for source in (lake, bundle, config) if source]
+    if len(sources) != 1:
+        raise click.UsageError("Pass one of --lake, --bundle and --config.")
+    if not lake and (model or histories):
         raise click.UsageError("--model and --histories need --lake.")
     token = (token_file.read() if token_file else os.getenv("SAFRO_TOKEN", "")).strip()
     if token_file and not token:
@@ -81,8 +91,9 @@ def serve(
     if decision_log and storage.is_remote(decision_log):
         raise click.UsageError(f"--decision-log must be a local directory, not {decision_log}.")
     options = ServerOptions(
-        source=storage.resolve_location(source),
-        is_bundle=not lake,
+        source=storage.resolve_location(sources[0]),
+        is_bundle=bool(bundle),
+        fusion=FusionSettings.read_config(config) if config else None,
         model=model,
         host=host,
         port=port,

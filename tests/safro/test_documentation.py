@@ -2,18 +2,27 @@
 
 import json
 import re
+import shlex
 import subprocess
 import sys
 import tomllib
 import venv
+from collections import Counter
+from datetime import UTC, datetime, time, timedelta
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from safro import Histories, Ranker
+from safro import Decisions, Histories, Ranker
 from safro.errors import InputError
 from safro.fusion_settings import FusionSettings
-from tests.support.server import start_server
+from safro.lake.manifest import Manifest
+from safro.lake.registry import Registry
+from safro_cli.simulator.log import START
+from safro_cli.simulator.sessions import simulate_sessions
+from safro_cli.simulator.world import World
+from tests.support.server import start_server, wait_until
 
 ROOT = Path(__file__).parents[2]
 SCORES = [[0.9, 0.1, 0.2, 0.4], [0.2, 0.8, 1.5, 0.9], [0.4, 0.4, 0.6, 0.7]]
@@ -81,6 +90,78 @@ def test_serving_group_is_subset_of_dependencies():
     assert set(config["dependency-groups"]["serving"]) < set(config["project"]["dependencies"])
 
 
+def send_simulated_traffic(server, request, feedback_row):
+    """Send a week of searches shaped as `request`, and return rows shaped as `feedback_row`."""
+    world, feedback_rows, search_ids = World(), [], []
+
+    def serve_requests(requests):
+        responses = []
+        for index, user in enumerate(requests.user.tolist()):
+            day = START + timedelta(days=requests.day)
+            start = datetime.combine(day, time(), UTC)
+            scores = requests.scores[index].T.tolist()
+            search = {
+                "query": requests.queries[index],
+                "user_id": f"u{user}",
+                "search_id": None,
+                "ts": (start + timedelta(seconds=seconds[user, requests.day])).isoformat(),
+                "item_ids": [f"v{number}" for number in range(len(scores[0]))],
+                "scores": dict(zip(world.fusion.objectives, scores, strict=True)),
+            }
+            result = server.send_request("/v1/rank", request | search, connection=connection)
+            responses.append(result.parse_json())
+        search_ids[:] = [response["search_id"] for response in responses]
+        return Decisions(None, [response["order"] for response in responses], None, "")
+
+    seconds = Counter()
+    with server.open_connection() as connection:
+        for round_ in simulate_sessions(world, serve_requests, 600, 7, seed=0):
+            for user, is_satisfied in zip(round_.requests.user, round_.satisfied, strict=True):
+                seconds[user, round_.requests.day] += 900 if is_satisfied else 60
+            for row, slot in np.argwhere(round_.feedback["click"][:, :-1]).tolist():
+                amounts = {name: float(each[row, slot]) for name, each in round_.feedback.items()}
+                ids = {"search_id": search_ids[row], "item_id": f"v{round_.shown[row, slot]}"}
+                feedback_rows.append({key: (ids | amounts)[key] for key in feedback_row})
+    return feedback_rows
+
+
+@pytest.mark.slow
+@pytest.mark.ci
+def test_http_page_leads_from_a_formula_to_a_promoted_model(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    commands = [shlex.split(block) for block in read_code_blocks("http.md", "sh")]
+    serve_config, post_search, run_pipeline, serve_lake, promote, get_health = commands
+
+    def run_curl(command):
+        command = [word.replace(":8000/", f":{server.port}/") for word in command]
+        return json.loads(subprocess.check_output([*command, "--silent", "--noproxy", "*"]))
+
+    def run_safro(command):
+        result = cli(*command[1:])
+        assert result.code == 0, result.stderr
+
+    Path("safro.toml").write_text(read_code_blocks("http.md", "toml")[0])
+    request, feedback_row = json.loads(post_search[-1]), read_code_blocks("http.md", "json")[0]
+    with start_server(*serve_config[2:]) as server:
+        rows = send_simulated_traffic(server, request, json.loads(feedback_row))
+    Path("feedback").mkdir()
+    Path("feedback/week.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    run_safro(run_pipeline)
+    (run,) = Registry("lake").list_runs()
+    assert Manifest.read("lake").feedback_match_rate == 1
+    with start_server(*serve_lake[2:]) as server:
+        production = Ranker.load("lake", "production").rank("q", request["scores"])
+        assert production.weights.tolist() == [0.4, 0.2, 0.2, 0.2]
+        assert sorted(run_curl(post_search)["order"]) == [0, 1]
+        run_safro(promote)
+        wait_until(lambda: run_curl(get_health)["model"] == run.run_id)
+        actual, expected = run_curl(post_search), Ranker.load("lake")
+        decision = expected.rank(request["query"], request["scores"], user_id=request["user_id"])
+        assert actual["greedy_weights"] == decision.greedy_weights.tolist()
+        run_safro(["safro", "rollback", "--lake", "lake"])
+        wait_until(lambda: run_curl(get_health)["model"] == "production")
+
+
 @pytest.mark.slow
 def test_serving_install_runs_http_page_without_spark_or_torch(format_1, tmp_path):
     venv.create(tmp_path / "venv")
@@ -96,3 +177,6 @@ def test_serving_install_runs_http_page_without_spark_or_torch(format_1, tmp_pat
     with start_server("--lake", format_1 / "lake", "--histories", **options) as server:
         response = server.send_request("/v1/rank", body.encode()).parse_json()
     assert (response["model"], sorted(response["order"])) == ("first", [0, 1])
+    (tmp_path / "safro.toml").write_text(read_code_blocks("http.md", "toml")[0])
+    with start_server("--config", "safro.toml", **options) as server:
+        assert server.send_request("/v1/rank", body.encode()).status == 200

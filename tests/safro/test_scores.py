@@ -1,6 +1,7 @@
 """Scores by name, and deployments whose policies have different objectives."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -119,6 +120,15 @@ def test_policy_that_gets_none_of_its_scores_refuses_the_request(lake):
         ranker.rank("q", create_array(OBJECTIVES))
 
 
+def test_array_keeps_its_meaning_after_the_withdrawn_run_is_deleted(tmp_path):
+    lake = create_evolving_lake(tmp_path)
+    set_served(lake, "added")
+    shutil.rmtree(lake / "models/added")
+    set_served(lake)
+    names = RUN_OBJECTIVES["added"]
+    assert_ranked_by_name(Ranker.load(lake).rank("q", create_array(names)), names)
+
+
 MODELS = st.sampled_from([None, *RUN_OBJECTIVES])
 
 
@@ -140,7 +150,7 @@ def test_every_caller_is_served_across_reloads_and_restarts(tmp_path_factory, de
         users = {allocation.assign_model(f"u{index}"): f"u{index}" for index in range(30)}
         callers = [(names, create_array(names)) for names in array_callers.values()]
         callers += [(names, {n: COLUMNS[n] for n in names}) for names in named_callers]
-        for ranker in (running,):
+        for ranker in (running, Ranker.load(lake), Ranker.from_bundle(bundle)):
             assert ranker.objectives in array_callers.values()
             for model, user_id in users.items():
                 for names, scores in callers:

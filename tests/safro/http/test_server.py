@@ -16,7 +16,7 @@ from http.client import HTTPException
 import psutil
 import pytest
 
-from safro import Histories, Ranker
+from safro import FusionSettings, Histories, Ranker
 from safro.errors import InputError
 from safro.http.connections import HEADER_TIMEOUT_S
 from safro.http.server import resolve_address
@@ -52,6 +52,8 @@ def test_command_refuses_public_address_before_loading(cli_without_spark, tmp_pa
     [
         [],
         ["--lake", "lake", "--bundle", "lake"],
+        ["--lake", "lake", "--config", "lake/manifest.json"],
+        ["--config", "absent"],
         ["--lake", "absent"],
         ["--bundle", "lake"],
         ["--bundle", "lake/models/first/bundle", "--histories"],
@@ -63,6 +65,45 @@ def test_command_refuses_public_address_before_loading(cli_without_spark, tmp_pa
 def test_bad_usage_exits_2(cli_without_spark, lake, monkeypatch, arguments):
     monkeypatch.chdir(lake.parent)
     assert cli_without_spark("serve", "--port", 0, *arguments).code == 2
+
+
+@pytest.mark.parametrize("command", [["serve", "--port", 0], ["bundle"]])
+@pytest.mark.parametrize(
+    ("keys", "expected_text"),
+    [
+        ("", "fusion.production_weights"),
+        ("production_weights = [1, 2, 3]", "one number for each"),
+        ("production_weights = [1, 2]\nsteeps = 3", "fusion.steeps"),
+        ("production_weights = [1, 0]\naction_space = 'relative'", "at least two"),
+    ],
+)
+def test_config_that_cannot_explore_exits_2(
+    cli_without_spark, tmp_path, monkeypatch, command, keys, expected_text
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "safro.toml").write_text(f"[fusion]\nobjectives = ['a', 'b']\n{keys}")
+    result = cli_without_spark(*command, "--config", "safro.toml")
+    assert result.code == 2
+    assert expected_text in result.stderr
+
+
+def test_server_and_bundle_of_a_config_explore_as_from_weights(cli_without_spark, tmp_path):
+    config = tmp_path / "safro.toml"
+    config.write_text(
+        "[fusion]\nobjectives = ['a', 'b', 'c', 'd']\nproduction_weights = [2, 1, -1, 0.5]"
+    )
+    settings = FusionSettings(objectives=tuple("abcd"), production_weights=(2, 1, -1, 0.5))
+    assert cli_without_spark("bundle", tmp_path / "bundle", "--config", config).code == 0
+    requests = [
+        REQUEST | {"user_id": f"u{n}", "explore": 0.5, "day": "2026-03-01"} for n in range(20)
+    ]
+    with start_server("--config", config) as server:
+        responses = [server.send_request("/v1/rank", request).parse_json() for request in requests]
+    actual = [(response["weights"], response["propensity"]) for response in responses]
+    assert len({tuple(weights) for weights, _ in actual}) > 2
+    for ranker in (Ranker.from_weights(settings), Ranker.from_bundle(tmp_path / "bundle")):
+        decisions = [ranker.rank(**request) for request in requests]
+        assert actual == [(d.weights.tolist(), d.propensity) for d in decisions]
 
 
 def test_no_request_is_lost_across_reloads(cli_without_spark, lake, tmp_path):
