@@ -57,6 +57,12 @@ class FixedWeights:
     ) -> np.ndarray:
         return self._weights.repeat(len(queries), axis=0)
 
+    def choose_request_weights(
+        self, query: str, context: Context, history: list[float], terms: np.ndarray
+    ) -> np.ndarray:
+        """Return `choose_weights` of one request: [m]."""
+        return self._weights[0].copy()
+
 
 class Bundle:
     """A trained policy, run by ONNX Runtime."""
@@ -131,6 +137,16 @@ class Bundle:
     ) -> np.ndarray:
         inputs = self.encode_inputs(queries, contexts, histories, terms)
         return self._session.run(["weights"], inputs, None)[0]
+
+    def choose_request_weights(
+        self, query: str, context: Context, history: list[float], terms: np.ndarray
+    ) -> np.ndarray:
+        """Return `choose_weights` of one request: [m], for a flat `context` and `terms` [n, m]."""
+        inputs = {
+            "characters": self.features.encode_queries([query]),
+            "numbers": self.features.encode_request(history, context, terms),
+        }
+        return self._session.run(["weights"], inputs, None)[0][0]
 
 
 def build_manifest(

@@ -120,35 +120,59 @@ class Features:
         request_count, candidate_count, objective_count = terms.shape
         summary_start = len(self._blank_request)
         rows = np.empty((request_count, len(self.columns)))
-        rows[:, :summary_start] = [self._encode_context(context) for context in contexts or [{}]]
+        rows[:, :summary_start] = [
+            self._encode_context(flatten_context(c)) for c in contexts or [{}]
+        ]
         if histories is not None:
             rows[:, self.optional[0]] = histories
         if self.spec.candidate_summary:
-            if not candidate_count:
-                terms = np.zeros((request_count, 1, objective_count))
-            # Clipped as [requests, m, n]: NumPy is slow along a short last axis.
-            clipped = np.maximum(terms.mT, self._min_terms, order="C")
-            np.minimum(clipped, self._max_terms, out=clipped)
-            rows[:, summary_start] = terms.shape[1]
-            mean_weights = _get_mean_weights(terms.shape[1])
-            rows[:, summary_start + 1 : -objective_count] = clipped @ mean_weights
-            clipped *= clipped
-            rows[:, -objective_count:] = np.sqrt(clipped @ mean_weights)
+            means, mean_squares = self._compute_moments(terms)
+            rows[:, summary_start] = candidate_count or 1
+            rows[:, summary_start + 1 : -objective_count] = means
+            rows[:, -objective_count:] = np.sqrt(mean_squares)
         return np.arcsinh(rows, out=rows).astype(np.float32)
+
+    def encode_request(
+        self, history: list[float], context: Context, terms: np.ndarray
+    ) -> np.ndarray:
+        """Return `encode_dense_features` of one request, in half the time. `context` is flat."""
+        row = self._encode_context(context)
+        row[: len(history)] = history
+        if self.spec.candidate_summary:
+            means, mean_squares = self._compute_moments(terms)
+            row += [len(terms) or 1, *means.tolist(), *map(math.sqrt, mean_squares.tolist())]
+        return np.array([list(map(math.asinh, row))], np.float32)
 
     def encode_histories(self, histories: Sequence[History | None]) -> np.ndarray:
         """Return [requests, h], with NaN for a missing feature or history."""
-        names = self.spec.history
+        return np.array([self.encode_history(history or {}) for history in histories])
+
+    def encode_history(self, history: History) -> list[float]:
+        """Return [h], with NaN for a missing feature."""
         try:
-            return np.array([[(h or {}).get(name) for name in names] for h in histories], float)
+            return [
+                math.nan if v is None else float(v) for v in map(history.get, self.spec.history)
+            ]
         except AttributeError, TypeError, ValueError, OverflowError:
             raise InvalidRequestError(
-                f"history must map names such as {names[0]} to numbers."
+                f"history must map names such as {self.spec.history[0]} to numbers."
             ) from None
 
-    def _encode_context(self, context: Context) -> list[float]:
+    def _compute_moments(self, terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the mean [..., m] of the clipped `terms` [..., n, m], and of their squares."""
+        if not terms.shape[-2]:
+            terms = np.zeros((*terms.shape[:-2], 1, terms.shape[-1]))
+        # Clipped as [..., m, n]: NumPy is slow along a short last axis.
+        clipped = np.maximum(terms.mT, self._min_terms, order="C")
+        np.minimum(clipped, self._max_terms, out=clipped)
+        mean_weights = _get_mean_weights(terms.shape[-2])
+        means = clipped.dot(mean_weights)
+        clipped *= clipped
+        return means, clipped.dot(mean_weights)
+
+    def _encode_context(self, flat_context: Context) -> list[float]:
         row = self._blank_request.copy()
-        for name, raw in flatten_context(context).items() if self._fields else ():
+        for name, raw in flat_context.items() if self._fields else ():
             field = self._fields.get(name) or self._fields_by_key.get(fold_context_name(name))
             if field is None:
                 continue

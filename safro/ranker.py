@@ -118,13 +118,13 @@ class Ranker:
         _check_request(query, context)
         _check_explore(explore)
         context = flatten_context(context) if context else {}
-        user = normalize_user_id(user_id)
+        user = None if user_id is None else normalize_user_id(user_id)
         model = deployment.assign_model(user)
         policy = deployment.policies[model]
         table = deployment.score_reader.read_scores(scores, policy.fusion)
         terms = policy.fusion.compute_terms(table.ranked)
-        histories = None if history is None else policy.features.encode_histories([history])
-        greedy = policy.choose_weights([query], [context], histories, terms[None])[0]
+        history_row = policy.features.encode_history(history) if history is not None else []
+        greedy = policy.choose_request_weights(query, context, history_row, terms)
         weights, order, propensity = greedy, policy.fusion.rank_terms(terms, greedy), 1.0
         if explore:
             uniforms = self._draw_request_uniforms(query, user, _parse_day(day))

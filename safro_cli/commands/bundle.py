@@ -37,9 +37,7 @@ def bundle(
     if lake:
         registry = Registry(lake)
         if f"{directory}/".startswith(f"{storage.join_path(registry.lake, 'models')}/"):
-            raise InputError(
-                f"{directory} is in the lake's model registry. Name another path."
-            )
+            raise InputError(f"{directory} is in the lake's model registry. Name another path.")
         deployment = read_lake_deployment(registry, model)
     elif model or not (config or assignments):
         raise click.UsageError("Pass --lake, or --config with no --model.")
