@@ -44,7 +44,7 @@ def normalize_context_value(raw: Any) -> float | str:
 
 def flatten_context(context: Context, prefix: str = "") -> dict[str, Any]:
     """Return a copy of `context` in which the names of nested mappings are joined by a dot."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in context.items():
         if isinstance(value, dict):
             flat |= flatten_context(value, f"{prefix}{name}.")

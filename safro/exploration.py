@@ -117,7 +117,7 @@ class Explorer:
         if relevance := self.relevance:
             is_violating = self._find_violations(relevance, scores)
             max_count = np.count_nonzero(is_violating[greedy_order[: relevance.top_k]])
-            if max_count < min(np.count_nonzero(is_violating), relevance.top_k):
+            if max_count < relevance.top_k and max_count < np.count_nonzero(is_violating):
                 probabilities *= self._check_actions(terms, is_violating, max_count, relevance)
         if uniforms[0] < rate:
             drawn = int(draw_probabilities.cumsum()[:-1].searchsorted(uniforms[1], "right"))

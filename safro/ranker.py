@@ -212,7 +212,7 @@ class Ranker:
     def _draw_request_uniforms(self, query: str, user: str | None, day: date) -> Sequence[float]:
         """Return two uniform numbers: hashed for a known user, otherwise random."""
         if user is None:
-            return (self._seeded_rng or np.random.default_rng()).random(2)
+            return (self._seeded_rng or np.random.default_rng()).random(2).tolist()
         return hash_request(self._seed, day, user, query)
 
     def _draw_uniforms(

@@ -11,11 +11,10 @@ import pydantic_core
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
-from starlette.middleware import Middleware
-from starlette.middleware.body_limit import RequestBodyLimitMiddleware
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from safro.errors import InputError
 from safro.http import metrics
@@ -29,7 +28,7 @@ _MAX_ERROR_CHARACTERS = 2000
 _REQUEST_DECODER = msgspec.json.Decoder(RankRequest)
 
 
-def create_app(options: ServerOptions, ranker: Ranker) -> Starlette:
+def create_app(options: ServerOptions, ranker: Ranker) -> ASGIApp:
     """Return an application that serves `ranker`, and reloads it on a timer."""
     service = RankService(options, ranker)
     token = options.token.get_secret_value().encode() if options.token else None
@@ -41,14 +40,13 @@ def create_app(options: ServerOptions, ranker: Ranker) -> Starlette:
             body = await _read_body(request)
             start = time.perf_counter()
             response = _create_response(_rank_body(service, body))
+            metrics.RANK_SECONDS.observe(time.perf_counter() - start)
         except HTTPException as error:
-            metrics.REQUESTS.labels(error.status_code).inc()
-            raise
+            response = await _render_error(request, error)
         except Exception:
-            metrics.REQUESTS.labels(500).inc()
+            metrics.get_series(metrics.REQUESTS, 500).inc()
             raise
-        metrics.RANK_SECONDS.observe(time.perf_counter() - start)
-        metrics.get_series(metrics.REQUESTS, 200).inc()
+        metrics.get_series(metrics.REQUESTS, response.status_code).inc()
         return response
 
     async def get_health(request: Request) -> Response:
@@ -73,17 +71,24 @@ def create_app(options: ServerOptions, ranker: Ranker) -> Starlette:
         yield
         task.cancel()
 
-    return Starlette(
+    router = Starlette(
         routes=[
             Route("/v1/rank", post_rank, methods=["POST"]),
             Route("/health", get_health),
             Route("/metrics", get_metrics),
             Route("/openapi.json", get_openapi),
         ],
-        middleware=[Middleware(RequestBodyLimitMiddleware, MAX_BODY_BYTES)],
         exception_handlers={HTTPException: _render_error},
         lifespan=manage_lifespan,
     )
+
+    async def handle_request(scope: Scope, receive: Receive, send: Send) -> None:
+        """Call `post_rank` directly, because the router and its middleware cost a tenth of it."""
+        is_rank = scope.get("path") == "/v1/rank" and scope["method"] == "POST"
+        handler = await post_rank(Request(scope, receive)) if is_rank else router
+        await handler(scope, receive, send)
+
+    return handle_request
 
 
 def _authorize_request(request: Request, token: bytes | None) -> None:
@@ -98,16 +103,23 @@ def _authorize_request(request: Request, token: bytes | None) -> None:
         raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
 
 
-async def _read_body(request: Request) -> bytes:
-    try:
+async def _read_body(request: Request) -> bytearray:
+    body, declared_size = bytearray(), int(request.headers.get("content-length", 0))
+    with suppress(TimeoutError):
         async with asyncio.timeout(BODY_TIMEOUT_S):
-            return await request.body()
-    except TimeoutError, ClientDisconnect:
-        message = f"The whole body did not arrive within {BODY_TIMEOUT_S} s."
-        raise HTTPException(408, message, {"Connection": "close"}) from None
+            while max(declared_size, len(body)) <= MAX_BODY_BYTES:
+                message = await request.receive()
+                if message["type"] == "http.disconnect":
+                    raise TimeoutError
+                body += message["body"]
+                if not message["more_body"] and len(body) <= MAX_BODY_BYTES:
+                    return body
+            raise HTTPException(413, f"The body is over {MAX_BODY_BYTES} bytes.")
+    detail = f"The whole body did not arrive within {BODY_TIMEOUT_S} s."
+    raise HTTPException(408, detail, {"Connection": "close"})
 
 
-def _rank_body(service: RankService, body: bytes) -> msgspec.Struct:
+def _rank_body(service: RankService, body: bytearray) -> msgspec.Struct:
     try:
         return service.rank_request(_decode_request(body))
     except (InputError, msgspec.ValidationError) as error:
@@ -116,7 +128,7 @@ def _rank_body(service: RankService, body: bytes) -> msgspec.Struct:
         raise HTTPException(422, "context is nested too deeply.") from None
 
 
-def _decode_request(body: bytes) -> RankRequest:
+def _decode_request(body: bytearray) -> RankRequest:
     with suppress(ValueError, RecursionError):
         return _REQUEST_DECODER.decode(body)
     # The slower parser takes NaN and Infinity too, and tells bad JSON from a bad field.

@@ -89,6 +89,7 @@ def build_openapi_document(requires_token: bool) -> dict[str, Any]:
         "401": "The bearer token is missing or wrong.",
         "403": "A web page sent the request to a server that has no token.",
         "408": "The body did not arrive in time.",
+        "413": f"The body is over {MAX_BODY_BYTES} bytes.",
         "422": "A field is missing, unknown or invalid.",
     }
     rank = {
@@ -96,7 +97,6 @@ def build_openapi_document(requires_token: bool) -> dict[str, Any]:
         "requestBody": {"required": True, **describe_body(RankRequest, "One search.")},
         "responses": {
             "200": describe_body(RankResponse, "The decision."),
-            "413": {"description": f"The body is over {MAX_BODY_BYTES} bytes."},
             **{status: describe_body(ErrorResponse, text) for status, text in errors.items()},
         },
     }

@@ -96,9 +96,12 @@ class Registry[Record: RunHeader = RunHeader]:
         """Replace the deployment record, and extend its `score_layouts`."""
         previous = self.read_promotion_state()
         layouts = [*previous.score_layouts, *self._read_layouts(previous)]
-        if state.production and not previous.is_production_final:
+        old, new = (
+            each.production.objectives if each.production else () for each in (previous, state)
+        )
+        if set(old) == set(new) and not previous.is_production_final:
             # An order that was only inferred from the log may be corrected.
-            layouts = [each for each in layouts if set(each) != set(state.production.objectives)]
+            layouts = [new if layout == old else layout for layout in layouts]
         state.score_layouts = list(dict.fromkeys([*layouts, *self._read_layouts(state)]))
         record = state.model_dump(mode="json") | {"format_version": PROMOTION_FORMAT}
         storage.write_json(self._state_path, record)

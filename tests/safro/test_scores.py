@@ -12,6 +12,7 @@ from safro import Ranker
 from safro.bundle_export import export_deployment
 from safro.deployment import read_lake_deployment
 from safro.errors import InvalidRequestError
+from safro.lake.promotion_state import PromotionState
 from safro.lake.registry import Registry
 from tests.support.bundles import (
     OBJECTIVES,
@@ -127,6 +128,14 @@ def test_array_keeps_its_meaning_after_the_withdrawn_run_is_deleted(tmp_path):
     set_served(lake)
     names = RUN_OBJECTIVES["added"]
     assert_ranked_by_name(Ranker.load(lake).rank("q", create_array(names)), names)
+
+
+@pytest.mark.parametrize("is_named", [False, True])
+def test_only_an_inferred_order_can_be_corrected(lake, is_named):
+    registry, reordered = Registry(lake), SHOP.model_copy(update={"objectives": OBJECTIVES[::-1]})
+    registry.save_promotion_state(PromotionState(served=[SHOP], is_production_named=is_named))
+    registry.save_promotion_state(PromotionState(served=[reordered]))
+    assert Ranker.load(lake).objectives == (OBJECTIVES if is_named else OBJECTIVES[::-1])
 
 
 MODELS = st.sampled_from([None, *RUN_OBJECTIVES])
