@@ -22,9 +22,10 @@ import psutil
 
 from benchmarks.rank import extract_bundle
 from benchmarks.timing import RELEASE, create_release_environment
+from safro.http.server import CONNECTION_MAX_AGE_S
 from safro_cli.simulator.world import World
 
-CANDIDATE_COUNT, REQUEST_COUNT, TURN_COUNT, CONNECTION_COUNT = 200, 250, 24, 4
+CANDIDATE_COUNT, REQUEST_COUNT, TURN_COUNT, CONNECTION_COUNT = 200, 250, 20, 4
 
 
 class Server(NamedTuple):
@@ -45,22 +46,29 @@ def encode_requests() -> list[bytes]:
     return messages
 
 
-def measure_latencies(port: int, messages: list[bytes], pause_s: float = 0) -> list[float]:
-    """Return the seconds that each request took on one connection."""
-    latencies = []
-    with socket.create_connection(("127.0.0.1", port)) as connection:
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+class Client:
+    """One keep-alive connection, opened again when the server closes it."""
+
+    def __init__(self, server: Server) -> None:
+        self._address = ("127.0.0.1", server.port)
+        self._socket = socket.create_connection(self._address)
+
+    def measure_latencies(self, messages: list[bytes], pause_s: float = 0) -> list[float]:
+        """Return the seconds that each request took."""
+        latencies = []
         for message in messages:
             start, response = time.perf_counter(), b""
-            connection.sendall(message)
+            self._socket.sendall(message)
             while not response.endswith(b"}"):
-                response += (chunk := connection.recv(65536))
+                response += (chunk := self._socket.recv(65536))
                 assert chunk, "the server closed the connection"
             latencies.append(time.perf_counter() - start)
             assert response.startswith(b"HTTP/1.1 200"), response
+            if b"connection: close" in response:
+                self._socket = socket.create_connection(self._address)
             if pause_s:
                 time.sleep(pause_s)
-    return latencies
+        return latencies
 
 
 @contextmanager
@@ -85,10 +93,11 @@ def get_cpu_seconds(server: Server) -> float:
 
 def report_latency(servers: dict[str, Server], messages: list[bytes], pause_s: float) -> None:
     latencies: dict[str, list[float]] = {name: [] for name in servers}
+    clients = {name: Client(server) for name, server in servers.items()}
     cpu_before = {name: get_cpu_seconds(server) for name, server in servers.items()}
     for _ in range(TURN_COUNT):
-        for name, server in servers.items():
-            latencies[name] += measure_latencies(server.port, messages, pause_s)
+        for name, client in clients.items():
+            latencies[name] += client.measure_latencies(messages, pause_s)
     print(f"One connection, {pause_s * 1e3:.0f} ms between requests")
     for name, server in servers.items():
         p50, p99 = np.quantile(latencies[name], [0.5, 0.99]) * 1e3
@@ -98,15 +107,22 @@ def report_latency(servers: dict[str, Server], messages: list[bytes], pause_s: f
 
 
 def report_throughput(servers: dict[str, Server], messages: list[bytes]) -> None:
-    seconds = dict.fromkeys(servers, 0.0)
+    clients = {
+        name: [Client(server) for _ in range(CONNECTION_COUNT)] for name, server in servers.items()
+    }
     with ThreadPoolExecutor(CONNECTION_COUNT) as pool:
-        for _ in range(TURN_COUNT // CONNECTION_COUNT):
-            for name, server in servers.items():
-                start, ports = time.perf_counter(), [server.port] * CONNECTION_COUNT
-                list(pool.map(lambda port: measure_latencies(port, messages), ports))
-                seconds[name] += time.perf_counter() - start
+
+        def measure_turn(name: str) -> float:
+            start = time.perf_counter()
+            list(pool.map(lambda client: client.measure_latencies(messages), clients[name]))
+            return time.perf_counter() - start
+
+        warm_up_end = time.monotonic() + CONNECTION_MAX_AGE_S
+        while time.monotonic() < warm_up_end:
+            list(map(measure_turn, servers))
+        turns = [list(map(measure_turn, servers)) for _ in range(TURN_COUNT // CONNECTION_COUNT)]
     print(f"{CONNECTION_COUNT} connections")
-    for name, total in seconds.items():
+    for name, total in zip(servers, np.sum(turns, axis=0), strict=True):
         print(f"  {name}: {TURN_COUNT * len(messages) / total:.0f} requests/s")
 
 
@@ -120,7 +136,7 @@ def main() -> None:
             for name, environment in {RELEASE: release, "this checkout": None}.items()
         }
         for server in [*servers.values()] * 4:  # until every worker has started
-            measure_latencies(server.port, messages)
+            Client(server).measure_latencies(messages)
         for pause_s in (0, 0.002):
             report_latency(dict(list(servers.items())[:2]), messages, pause_s)
         report_throughput(servers, messages)

@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _KEEP_ALIVE_S = 75  # above the 60 s after which common load balancers close an idle connection
+# One worker tends to accept a client's whole pool. An idle one takes the next reconnection.
+CONNECTION_MAX_AGE_S = 10
 _SHUTDOWN_TIMEOUT_S = 15
 _WORKER_TIMEOUT_S = 30
 _MAX_RESTART_DELAY_S = 5
@@ -69,6 +71,7 @@ def run_server(options: ServerOptions) -> None:
         access_log=False,
         proxy_headers=False,
         server_header=False,
+        limit_connection_max_age=CONNECTION_MAX_AGE_S if options.worker_count > 1 else None,
         timeout_keep_alive=_KEEP_ALIVE_S,
         timeout_graceful_shutdown=_SHUTDOWN_TIMEOUT_S,
         timeout_worker_healthcheck=_WORKER_TIMEOUT_S,
