@@ -117,7 +117,7 @@ class Features:
 
         `histories` is [requests, h] and `terms` is [requests, n, m]. `contexts` may be empty.
         """
-        request_count, candidate_count, objective_count = terms.shape
+        request_count, _, objective_count = terms.shape
         summary_start = len(self._blank_request)
         rows = np.empty((request_count, len(self.columns)))
         rows[:, :summary_start] = [
@@ -126,10 +126,10 @@ class Features:
         if histories is not None:
             rows[:, self.optional[0]] = histories
         if self.spec.candidate_summary:
-            means, mean_squares = self._compute_moments(terms)
-            rows[:, summary_start] = candidate_count or 1
+            count, means, square_sums = self._summarize_terms(terms)
+            rows[:, summary_start] = count
             rows[:, summary_start + 1 : -objective_count] = means
-            rows[:, -objective_count:] = np.sqrt(mean_squares)
+            rows[:, -objective_count:] = np.sqrt(square_sums / count)
         return np.arcsinh(rows, out=rows).astype(np.float32)
 
     def encode_request(
@@ -139,8 +139,8 @@ class Features:
         row = self._encode_context(context)
         row[: len(history)] = history
         if self.spec.candidate_summary:
-            means, mean_squares = self._compute_moments(terms)
-            row += [len(terms) or 1, *means.tolist(), *map(math.sqrt, mean_squares.tolist())]
+            count, means, square_sums = self._summarize_terms(terms)
+            row += [count, *means.tolist(), *[math.sqrt(s / count) for s in square_sums.tolist()]]
         return np.array([list(map(math.asinh, row))], np.float32)
 
     def encode_histories(self, histories: Sequence[History | None]) -> np.ndarray:
@@ -158,17 +158,15 @@ class Features:
                 f"history must map names such as {self.spec.history[0]} to numbers."
             ) from None
 
-    def _compute_moments(self, terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the mean [..., m] of the clipped `terms` [..., n, m], and of their squares."""
+    def _summarize_terms(self, terms: np.ndarray) -> tuple[int, np.ndarray, np.ndarray]:
+        """Return n, and the means and sums of squares [..., m] of clipped `terms` [..., n, m]."""
         if not terms.shape[-2]:
             terms = np.zeros((*terms.shape[:-2], 1, terms.shape[-1]))
         # Clipped as [..., m, n]: NumPy is slow along a short last axis.
         clipped = np.maximum(terms.mT, self._min_terms, order="C")
         np.minimum(clipped, self._max_terms, out=clipped)
-        mean_weights = _get_mean_weights(terms.shape[-2])
-        means = clipped.dot(mean_weights)
-        clipped *= clipped
-        return means, clipped.dot(mean_weights)
+        count = terms.shape[-2]
+        return count, clipped @ _get_mean_weights(count), np.vecdot(clipped, clipped)
 
     def _encode_context(self, flat_context: Context) -> list[float]:
         row = self._blank_request.copy()

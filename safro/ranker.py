@@ -127,7 +127,7 @@ class Ranker:
         greedy = policy.choose_request_weights(query, context, history_row, terms)
         weights, order, propensity = greedy, policy.fusion.rank_terms(terms, greedy), 1.0
         if explore:
-            uniforms = self._draw_request_uniforms(query, user, _parse_day(day))
+            uniforms = self._draw_uniforms([query], [user], day)[0].tolist()
             action, propensity = deployment.explorers[model].sample_action(
                 greedy, order, table.ranked, terms, explore, uniforms
             )
@@ -208,12 +208,6 @@ class Ranker:
             objectives=deployment.objectives,
             model_objectives={name: p.fusion.objectives for name, p in deployment.policies.items()},
         )
-
-    def _draw_request_uniforms(self, query: str, user: str | None, day: date) -> Sequence[float]:
-        """Return two uniform numbers: hashed for a known user, otherwise random."""
-        if user is None:
-            return (self._seeded_rng or np.random.default_rng()).random(2).tolist()
-        return hash_request(self._seed, day, user, query)
 
     def _draw_uniforms(
         self, queries: Sequence[str], users: Sequence[str | None], day: date | str | None

@@ -45,7 +45,7 @@ class ScoreReader:
         if isinstance(scores, Mapping):
             names, table = tuple(scores), _stack_columns(scores)
         else:
-            names, table = self._read_array(scores, len(objectives))
+            names, table = self._read_array(scores, objectives)
         if names == objectives:
             return ScoreTable(names, table, table)
         self._check_names(names, objectives, isinstance(scores, Mapping))
@@ -56,7 +56,7 @@ class ScoreReader:
         ranked[:, list(map(objectives.index, present))] = passed[:, : len(present)]
         return ScoreTable(ordered_names, passed, ranked)
 
-    def _read_array(self, scores: Scores, default_width: int) -> tuple[Layout, np.ndarray]:
+    def _read_array(self, scores: Scores, objectives: Layout) -> tuple[Layout, np.ndarray]:
         try:
             table = np.array(scores, np.float64)
         except TypeError, ValueError, OverflowError:
@@ -64,11 +64,11 @@ class ScoreReader:
                 "scores must be a table of numbers, one row per candidate."
             ) from None
         if table.shape == (0,):
-            table = table.reshape(0, default_width)
+            return objectives, table.reshape(0, len(objectives))
         if table.ndim != 2 or table.shape[1] not in self.array_columns:
             raise InvalidRequestError(
                 "scores needs a row per candidate and a column for each of "
-                f"{list(self.array_columns[default_width])}, but its shape is {table.shape}. "
+                f"{list(self.array_columns[len(objectives)])}, but its shape is {table.shape}. "
                 "To add a score, pass a mapping from name to values."
             )
         return self.array_columns[table.shape[1]], table

@@ -83,7 +83,7 @@ def create_app(options: ServerOptions, ranker: Ranker) -> ASGIApp:
     )
 
     async def handle_request(scope: Scope, receive: Receive, send: Send) -> None:
-        """Call `post_rank` directly, because the router and its middleware cost a tenth of it."""
+        """Call `post_rank` directly, because the router and its middleware add 5% to it."""
         is_rank = scope.get("path") == "/v1/rank" and scope["method"] == "POST"
         handler = await post_rank(Request(scope, receive)) if is_rank else router
         await handler(scope, receive, send)

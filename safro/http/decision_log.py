@@ -23,7 +23,7 @@ class DecisionLog:
     def __init__(self, directory: str) -> None:
         self._directory = Path(directory)
         self._file: FileIO | None = None
-        self._hour = ""
+        self._hour = 0  # since the epoch
         self._is_failing = False
 
     def append_decision(
@@ -53,9 +53,10 @@ class DecisionLog:
 
     def _append_line(self, line: bytes) -> None:
         """Hand the whole of `line` to the operating system, or none of it and raise OSError."""
-        hour = time.strftime("%Y-%m-%d/%H", time.gmtime())
+        hour = int(time.time()) // 3600
         if self._file is None or hour != self._hour or not os.path.exists(self._file.name):
-            path = self._directory / f"{hour}-{uuid.uuid4().hex}.jsonl"
+            prefix = time.strftime("%Y-%m-%d/%H", time.gmtime(hour * 3600))
+            path = self._directory / f"{prefix}-{uuid.uuid4().hex}.jsonl"
             path.parent.mkdir(parents=True, exist_ok=True)
             if self._file is not None:
                 self._file.close()

@@ -24,7 +24,7 @@ from safro.http.connections import LimitedHttpProtocol
 from safro.http.options import ServerOptions
 
 if TYPE_CHECKING:
-    from starlette.applications import Starlette
+    from starlette.types import ASGIApp
 
 logger = logging.getLogger(__name__)
 
@@ -90,7 +90,7 @@ def run_server(options: ServerOptions) -> None:
         raise TransientError("A worker failed to start; its error is above.")
 
 
-def _create_worker_app(options: ServerOptions) -> Starlette:
+def _create_worker_app(options: ServerOptions) -> ASGIApp:
     logging.basicConfig(level=logging.INFO, format="worker %(process)d: %(message)s")
     threading.Thread(target=_exit_with_supervisor, daemon=True).start()
     started_marker = Path(os.environ["PROMETHEUS_MULTIPROC_DIR"], "started")

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from safro.context import flatten_context
 from safro.features import ContextField, Features, FeatureSpec, estimate_term_bounds
 from tests.support.bundles import OBJECTIVES, SPEC
 
@@ -8,7 +9,10 @@ TERMS = np.random.default_rng(0).normal(size=(1, 20, 4))
 
 
 def encode_context(context, spec=SPEC):
-    return Features(spec, OBJECTIVES).encode_dense_features(None, [context], TERMS).tobytes()
+    features = Features(spec, OBJECTIVES)
+    row = features.encode_dense_features(None, [context], TERMS)
+    np.testing.assert_allclose(features.encode_request([], flatten_context(context), TERMS[0]), row)
+    return row.tobytes()
 
 
 @pytest.mark.parametrize(

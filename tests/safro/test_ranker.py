@@ -17,6 +17,7 @@ from safro.errors import (
     InvalidRequestError,
     ModelNotFoundError,
 )
+from safro.exploration import RelevanceConstraint
 from safro.history import HISTORY_FEATURES
 from safro.lake.delta_files import list_data_files
 from safro.lake.manifest import Manifest
@@ -35,7 +36,8 @@ REQUESTS = st.tuples(
 
 @pytest.fixture(scope="module")
 def ranker(tmp_path_factory):
-    lake = create_lake(tmp_path_factory.mktemp("lake"))
+    relevance = RelevanceConstraint(objective="relevance", threshold=0.3, top_k=4)
+    lake = create_lake(tmp_path_factory.mktemp("lake"), relevance=relevance)
     set_served(lake, "first", canary="second", holdback_share=0.3)
     return Ranker.load(lake)
 

@@ -117,6 +117,7 @@ def test_policy_that_gets_none_of_its_scores_refuses_the_request(lake):
     add_run_with_objectives(lake, "renamed", tuple("abcd"))
     set_served(lake, "renamed")
     ranker.reload()
+    assert ranker.rank("q", []).objectives == tuple("abcd")
     with pytest.raises(InvalidRequestError, match=r"lacks \['a', 'b', 'c', 'd'\]"):
         ranker.rank("q", create_array(OBJECTIVES))
 

@@ -79,7 +79,7 @@ class DiscreteActor(nn.Module):
     def forward(self, query: Tensor, dense_features: Tensor) -> Tensor:
         """Return the greedy action's weights [b, m]."""
         actions = self.compute_logits(query, dense_features).argmax(dim=1)
-        return self.action_weights.index_select(0, actions)
+        return F.embedding(actions, self.action_weights)  # one ONNX operator, unlike indexing
 
 
 class BlendedActor(nn.Module):
