@@ -25,10 +25,9 @@ from expectations.suite_files import inline_suite_files
 from safro.errors import SettingsError
 from safro.feedback_settings import FeedbackSettings
 from safro.fusion_settings import MAX_OBJECTIVES, MIN_OBJECTIVES, FusionSettings
-from safro.lake import storage
 from safro.lake.manifest import Manifest
 from safro.lake.promotion_state import PromotionState
-from safro.settings import SettingsSection
+from safro.settings import SettingsSection, describe_bad_setting, read_settings_file
 from safro_pipeline.analysis.experiment.settings import ExperimentSettings
 from safro_pipeline.retention_settings import RetentionSettings
 from safro_pipeline.rollout.settings import RolloutSettings
@@ -159,7 +158,7 @@ def _apply_production(
 
 def read_config(config: str | None) -> SettingsDict:
     """Return the settings in the file `config`, not yet validated."""
-    settings = _read_file(config) if config else {}
+    settings = read_settings_file(config) if config else {}
     inline_suite_files(settings, os.path.dirname(config or ""))
     return settings
 
@@ -202,15 +201,6 @@ def describe_differences(
             yield f"{prefix}{key}: the lake has {stored[key]!r}, not {value!r}"
 
 
-def _read_file(config: str) -> SettingsDict:
-    try:
-        return tomllib.loads(storage.read_bytes(config).decode("utf-8-sig"))
-    except FileNotFoundError:
-        raise SettingsError(f"There is no settings file at {config}.") from None
-    except (OSError, ValueError) as error:
-        raise SettingsError(f"Cannot read {config} as TOML: {error}") from None
-
-
 def _parse_assignment(assignment: str) -> SettingsDict:
     key, equals, text = assignment.partition("=")
     if not equals or not key.strip():
@@ -227,9 +217,7 @@ def _parse_assignment(assignment: str) -> SettingsDict:
 def _describe_error(problem: ErrorDetails) -> str:
     name = ".".join(map(str, problem["loc"]))
     if problem["type"] != "extra_forbidden":
-        reason = problem["msg"].removeprefix("Value error, ")
-        given = "" if isinstance(problem["input"], dict) else f" = {problem['input']!r}"
-        return f"Bad setting {name}{given}: {reason.rstrip('.')}."
+        return describe_bad_setting(name, problem)
     suggestions = difflib.get_close_matches(name, list(_list_setting_names(Settings())), n=1)
     return f"Unknown setting {name}." + (f" Did you mean {suggestions[0]}?" if suggestions else "")
 
