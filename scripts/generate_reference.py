@@ -31,8 +31,8 @@ Results go to standard output, and progress to standard error. Commands that wor
 `--config FILE` and `--set KEY=VALUE`.
 """
 SETTINGS_INTRODUCTION = """
-A command starts from the defaults, then applies what the [lake stores](lake.md), then
-`--config FILE` (TOML), then each `--set section.key=value`. A value is TOML, or else plain text.
+A command starts from the defaults, then applies what the [lake stores](lake.md#stored-settings),
+then `--config FILE` (TOML), then each `--set section.key=value`. A value is TOML, or else text.
 An unknown or out-of-range setting exits 2.
 
 ```toml
