@@ -46,7 +46,7 @@ def migrate_lake(context: StepContext) -> None:
 
 
 def _upgrade_attribution_window(manifest: Manifest) -> Manifest:
-    """Return `manifest` without the old default window, which a command may still name."""
+    """Return `manifest` with today's default window in place of the earlier default."""
     if manifest.settings.get("input", {}).get("attribution_window_s") != _FORMAT_2_WINDOW_S:
         return manifest
     upgrade = {"input": {"attribution_window_s": Settings().input.attribution_window_s}}

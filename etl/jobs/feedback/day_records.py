@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from datetime import date, timedelta
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -54,19 +54,18 @@ def update_feedback_days(
     records = {day: manifest.get_feedback_day(day) for day in sources}
     if outdated := {day for day, source in sources.items() if records[day].source != source}:
         files = [file for file in feedback_files if file.partition["day"] in outdated]
-        event_scan = select_matchable_events(files, event_files, rules)
+        nearby_files = select_matchable_events(files, event_files, rules)
         if timed := outdated - {None}:  # an item's earlier values tell whether a new one differs
             earlier = select_days(feedback_files, min(timed) - rules.max_lag, max(timed))
             files += [file for file in earlier if file.partition["day"] not in outdated]
         partitions = shuffle_by_search(
-            open_spark(), files, (event_scan, (*EVENT_COLUMNS, *LISTING_COLUMNS))
+            open_spark(), files, (nearby_files, (*EVENT_COLUMNS, *LISTING_COLUMNS))
         )
         parts = partitions.flat_map(lambda tables: summarize_feedback(*tables, outdated, rules))
         for day, record in reduce_by_key(parts, lambda _, r: sum(r, FeedbackDay()), 1).items():
             records[day] = record.model_copy(update={"source": sources[day]})
-    return manifest.with_changes(
-        feedback_days=dict(sorted((str(d), r) for d, r in records.items()))
-    )
+    feedback_days = {str(day): records[day] for day in sorted(records, key=str)}
+    return manifest.with_changes(feedback_days=feedback_days)
 
 
 def summarize_feedback(
@@ -80,7 +79,7 @@ def summarize_feedback(
     hashes = pa.table({"day": request_days, "hash": hash_feedback_rows(feedback) % 2**32 + 1})
     lags = np.maximum(row_days - to_integers(request_days), 0)
     objectives = {
-        name: _tabulate_values(join.values.filter(pc.field("objective") == name))
+        name: _group_value_rows(join.values.filter(pc.field("objective") == name))
         for name in list_feedback_names([feedback])
     }
     for day in set(feedback["day"].unique().to_pylist()).intersection(days):
@@ -105,18 +104,23 @@ def summarize_feedback(
         yield day, record
 
 
-def _tabulate_values(
-    values: pa.Table,
-) -> tuple[dict[MatchOutcome, np.ndarray], np.ndarray, np.ndarray]:
-    """Return feedback rows of one objective's `values`: by outcome, then `find_item_firsts`."""
+class _ValueRows(NamedTuple):
+    """Indices in `feedback` of the rows that have a value of one objective."""
+
+    by_outcome: dict[MatchOutcome, np.ndarray]
+    first: np.ndarray  # see `find_item_firsts`
+    differing: np.ndarray
+
+
+def _group_value_rows(values: pa.Table) -> _ValueRows:
     rows, outcomes = values["row"].to_numpy(), values["outcome"].to_numpy()
-    outcome_rows = {outcome: rows[outcomes == outcome] for outcome in MatchOutcome}
+    by_outcome = {outcome: rows[outcomes == outcome] for outcome in MatchOutcome}
     matched = values.filter(outcomes == MatchOutcome.MATCHED)
     items = matched["request_index"].to_numpy() * len(matched) + encode_ids(matched["item_id"])
-    firsts, differing = find_item_firsts(
-        items, matched["amount"].to_numpy(), matched["time_us"].to_numpy()
-    )
-    return outcome_rows, *(outcome_rows[MatchOutcome.MATCHED][each] for each in (firsts, differing))
+    amounts, times_us = matched["amount"].to_numpy(), matched["time_us"].to_numpy()
+    first, differing = find_item_firsts(items, amounts, times_us)
+    matched_rows = by_outcome[MatchOutcome.MATCHED]
+    return _ValueRows(by_outcome, matched_rows[first], matched_rows[differing])
 
 
 def _digest_inputs(manifest: Manifest, day: date | None, rules: FeedbackRules) -> str:

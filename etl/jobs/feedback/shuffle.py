@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import timedelta
+from functools import partial
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
@@ -19,7 +20,7 @@ from safro.lake.delta_files import DataFile
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
-_KEY = "search_key"
+_KEY = pa.field("search_key", pa.string())
 _MIN_ROW_BYTES = 128
 _COMPRESSION_RATIO = 2  # Arrow bytes of the columns read, per byte of a Parquet file
 
@@ -34,33 +35,23 @@ def shuffle_by_search(
     Each of `event_scans` is (files, columns). The first has every column, and those that another
     lacks are null in its rows.
     """
-    schemas = {FEEDBACK.name: FEEDBACK.arrow_schema}
-    schemas[EVENTS.name] = select_schema(EVENTS, event_scans[0][1])
+    keyed_schemas = {
+        FEEDBACK.name: FEEDBACK.arrow_schema.append(_KEY),
+        EVENTS.name: select_schema(EVENTS, event_scans[0][1]).append(_KEY),
+    }
 
-    def scan_table(
-        table: Table, files: Sequence[DataFile], columns: Sequence[str]
-    ) -> Stage[NamedTable]:
-        def add_key(rows: pa.Table) -> NamedTable:
-            rows = pa.concat_tables(
-                [schemas[table.name].empty_table(), rows], promote_options="default"
-            )
-            keys = pc.ascii_lower(pc.coalesce(rows["search_id"], rows["user_id"]))
-            return table.name, rows.append_column(_KEY, keys)
+    def add_key(table: Table, rows: pa.Table) -> NamedTable:
+        keys = pc.ascii_lower(pc.coalesce(rows["search_id"], rows["user_id"]))
+        parts = keyed_schemas[table.name].empty_table(), rows.append_column(_KEY, keys)
+        return table.name, pa.concat_tables(parts, promote_options="default")
 
-        return scan_files(spark, table, files, columns).map(add_key)
-
-    scans = [(FEEDBACK, feedback_files, FEEDBACK.arrow_schema.names)]
-    scans += [(EVENTS, files, list(columns)) for files, columns in event_scans]
-    sizes = (
-        max(_COMPRESSION_RATIO * f.size, _MIN_ROW_BYTES * f.rows)
-        for _, files, _ in scans
-        for f in files
-    )
-    exchange = Exchange(
-        {n: s.append(pa.field(_KEY, pa.string())) for n, s in schemas.items()}, _KEY
-    )
-    stages = [scan_table(*scan) for scan in scans if scan[1]] or [scan_table(*scans[0])]
-    partitions = exchange.shuffle(stages, count_tasks(spark, sum(sizes)))
+    scans = [(EVENTS, *scan) for scan in event_scans]
+    scans.append((FEEDBACK, feedback_files, FEEDBACK.arrow_schema.names))
+    scans = [scan for scan in scans if scan[1]] or scans[:1]
+    stages = [scan_files(spark, *scan).map(partial(add_key, scan[0])) for scan in scans]
+    files = [file for _, scanned_files, _ in scans for file in scanned_files]
+    byte_count = sum(max(_COMPRESSION_RATIO * f.size, _MIN_ROW_BYTES * f.rows) for f in files)
+    partitions = Exchange(keyed_schemas, _KEY.name).shuffle(stages, count_tasks(spark, byte_count))
     return partitions.map(lambda tables: (tables[FEEDBACK.name], tables[EVENTS.name]))
 
 

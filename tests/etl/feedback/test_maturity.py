@@ -43,7 +43,7 @@ def count_immature_days(manifest, rules=None):
             lambda day, index: 3 * (day >= 25 and index < 2), 3, id="a new canary is late"
         ),
         pytest.param(lambda day, index: 3 * (day < 15), 0, id="no longer late"),
-        pytest.param(lambda day, index: 5 * ((day, index) == (20, 0)), 0, id="one straggler"),
+        pytest.param(lambda day, index: 5 * ((day, index) == (20, 0)), 0, id="one outlier"),
     ],
 )
 def test_days_are_immature_for_as_long_as_recent_delays(get_delay_days, expected):

@@ -30,22 +30,22 @@ def is_forgotten(order, requests=OTHERS, denylist=None):
     ("second", "columns", "expected"),
     [
         pytest.param(NOON + 9, {}, False, id="the day before"),
-        pytest.param(DAY_S + 9, {}, False, id="late, but before her request"),
-        pytest.param(DAY_S + NOON + 9, {}, True, id="hers"),
-        pytest.param(2 * DAY_S + 9, {}, True, id="hers, late"),
+        pytest.param(DAY_S + 9, {}, False, id="precedes the request"),
+        pytest.param(DAY_S + NOON + 9, {}, True, id="joins"),
+        pytest.param(2 * DAY_S + 9, {}, True, id="joins, a day later"),
         pytest.param(2 * DAY_S + NOON + 9, {}, False, id="the day after"),
         pytest.param(DAY_S + NOON + 9, {"user_id": "bob"}, False, id="names another user"),
         pytest.param(None, {}, False, id="no time"),
-        pytest.param(30 * DAY_S, {"search_id": UUID}, True, id="her own id, at any time"),
+        pytest.param(30 * DAY_S, {"search_id": UUID}, True, id="unshared id, outside the window"),
         pytest.param(None, {"search_id": UUID.upper()}, True, id="upper case"),
         pytest.param(2 * DAY_S, {"search_id": UUID, "user_id": "account 7"}, True, id="logged in"),
     ],
 )
-def test_only_feedback_that_joins_her_request_is_forgotten(second, columns, expected):
+def test_only_feedback_that_joins_a_forgotten_request_is_marked(second, columns, expected):
     assert is_forgotten(create_order(40, second, **{"search_id": "17"} | columns)) == expected
 
 
-def test_replaced_day_may_give_her_search_id_to_another_user():
+def test_replaced_day_may_give_a_forgotten_search_id_to_another_user():
     order = create_order(40, DAY_S + NOON + 300, "17")
     renumbered = [*OTHERS, create_request("17", "dee", DAY_S + NOON - 60)]
     denylist = create_denylist().with_replaced_days([get_day(1)])

@@ -2,11 +2,16 @@
 
 import json
 import shutil
+import uuid
 
 import numpy as np
 import pytest
 
+from etl.jobs.feedback.day_records import update_feedback_days
+from etl.schemas import EVENTS, FEEDBACK
+from etl.tables.data_files import DataFileWriter
 from safro.lake.manifest import Manifest
+from tests.support import shop_feedback
 from tests.support.examples_lake import (
     DAY_COUNT,
     assert_equals_full_rebuild,
@@ -69,6 +74,16 @@ def test_late_refunds_need_an_aggregation_and_then_subtract_on_mature_days(cli, 
     nightly = Manifest.read(str(lake))
     assert cli("label", "--lake", lake, "--restate", *ALWAYS, *SUM).code == 0
     assert Manifest.read(str(lake)).feedback_days == nightly.feedback_days
+
+
+def test_uuid_in_either_case_reaches_the_partition_of_its_request(spark, tmp_path, monkeypatch):
+    search_ids = [str(uuid.UUID(int=0xABCDEF * number)) for number in range(1, 21)]
+    orders = [shop_feedback.create_order(1, search_id=id_.upper()) for id_ in search_ids]
+    tables = shop_feedback.build_tables(orders, [*map(shop_feedback.create_request, search_ids)])
+    files = map(DataFileWriter(str(tmp_path)).write_rows, (FEEDBACK, EVENTS), tables, strict=True)
+    monkeypatch.setattr("etl.jobs.feedback.shuffle.count_tasks", lambda *_: 3)
+    manifest = update_feedback_days(lambda: spark, Manifest(), *files, shop_feedback.create_rules())
+    assert manifest.get_feedback_day(get_day(0)).matched_rows == len(search_ids)
 
 
 def test_different_values_in_the_log_need_an_aggregation(cli, tmp_path):
