@@ -8,6 +8,7 @@ from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
 import pyarrow as pa
+from great_expectations.core import ExpectationValidationResult
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_type
 
@@ -50,8 +51,8 @@ def validate_files(gate: QualityGate, spark: SparkSession, inputs: Sequence[Tabl
         gate.add_results(table.name, table.name, outcomes)
 
 
-def validate_frame(gate: QualityGate, source: TableFiles, rows: DataFrame) -> None:
-    """Run the table's suite on `rows`, the content of the files. Equal keys meet in one batch.
+def validate_frame(source: TableFiles, rows: DataFrame) -> list[ExpectationValidationResult]:
+    """Return the suite's results on `rows`, the content of the files. Equal keys meet in a batch.
 
     Candidates are most of a table's bytes, and the JVM converts them several times as slowly as
     Arrow reads them, so the expectations about them read the files.
@@ -75,7 +76,7 @@ def validate_frame(gate: QualityGate, source: TableFiles, rows: DataFrame) -> No
     if validator.columns:
         metrics = _compute_file_metrics(spark, {table.name: validator}, [source])[table.name]
         results += validator.evaluate_metrics(metrics, column_types)
-    gate.add_results(table.name, table.name, results)
+    return results
 
 
 def filter_days(rows: DataFrame, first_day: date) -> DataFrame:

@@ -1,6 +1,7 @@
 """Validating a published lake, and checking its newest day for drift."""
 
 import logging
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date, timedelta
 from typing import TYPE_CHECKING
 
@@ -24,9 +25,14 @@ from safro_pipeline.steps.validation import (
 )
 
 if TYPE_CHECKING:
+    from great_expectations.core import ExpectationValidationResult
+    from pyspark.sql import DataFrame
+
     from expectations.gate import QualityGate
 
 logger = logging.getLogger(__name__)
+
+_CONCURRENT_TABLES = 4
 
 
 def check_lake(context: StepContext, days: int | None = None) -> None:
@@ -68,21 +74,36 @@ def _validate_tables(context: StepContext, snapshot: LakeSnapshot, days: int | N
 
     gate, manifest, settings = QualityGate(), context.manifest, context.settings
     custom, window = build_custom_expectations(settings.quality), find_window(manifest, settings)
-    for table in (table for table in TABLES.values() if table in snapshot):
-        last_day = (
-            max(manifest.example_days, default=None) if table == EXAMPLES else manifest.through
-        )
-        first_day = last_day - timedelta(days=days - 1) if days and last_day else date.min
+    spark, tables = context.open_spark(), [table for table in TABLES.values() if table in snapshot]
+
+    def validate_table(table: Table) -> tuple[list[ExpectationValidationResult], DataFrame]:
+        first_day = _find_first_day(manifest, table, days)
         files = [file for file in snapshot.list_files(table) if get_file_day(file) >= first_day]
         row_count = _count_expected_rows(manifest, table, first_day, sum(f.rows for f in files))
         expected = get_expected_totals(manifest, settings, row_count, first_day)
-        rows = read_table(context.open_spark(), snapshot, table)
-        validate_frame(gate, TableFiles(table, files, expected), filter_days(rows, first_day))
+        rows = read_table(spark, snapshot, table)
+        return validate_frame(
+            TableFiles(table, files, expected), filter_days(rows, first_day)
+        ), rows
+
+    # Replaying a Delta log and planning a query use one core.
+    with ThreadPoolExecutor(_CONCURRENT_TABLES) as pool:
+        validated = list(pool.map(validate_table, tables))
+    for table, (results, rows) in zip(tables, validated, strict=True):
+        gate.add_results(table.name, table.name, results)
         if expectations := custom.get(table.name):
+            first_day = _find_first_day(manifest, table, days)
             rows = filter_days(conform_frame(table, rows), min(first_day, window.first_day))
-            has_earlier_rows = any(get_file_day(file) < window.first_day for file in files)
+            file_days = map(get_file_day, snapshot.list_files(table))
+            has_earlier_rows = any(first_day <= day < window.first_day for day in file_days)
             run_custom_expectations(gate, table, expectations, rows, window, has_earlier_rows)
     return gate
+
+
+def _find_first_day(manifest: Manifest, table: Table, days: int | None) -> date:
+    """Return the first of the newest `days` days of `table`, or `date.min` for all of them."""
+    last_day = max(manifest.example_days, default=None) if table == EXAMPLES else manifest.through
+    return last_day - timedelta(days=days - 1) if days and last_day else date.min
 
 
 def _count_expected_rows(

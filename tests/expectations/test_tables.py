@@ -68,7 +68,7 @@ def test_files_and_frames_give_the_same_failures(spark, tmp_path, monkeypatch, m
         files = [file for rows in parts for file in writer.write_rows(table, rows)]
         inputs.append(TableFiles(table, files, ExpectedTotals(3)))
         rows = spark.read.schema(table.ddl).parquet(str(tmp_path / table.name))
-        validate_frame(frame_gate, inputs[-1], rows)
+        frame_gate.add_results(table.name, table.name, validate_frame(inputs[-1], rows))
     validate_files(file_gate, spark, inputs)
     assert file_gate.results == frame_gate.results
     assert list_failures(file_gate) == {
@@ -85,7 +85,8 @@ def test_stored_column_of_another_type_fails(spark, tmp_path):
     pq.write_table(rows.append_column("gap_s", pa.array(["1"])), file.location)
     gate, source = QualityGate(), TableFiles(LABELS, [file], ExpectedTotals())
     validate_files(gate, spark, [source])
-    validate_frame(gate, source, spark.read.parquet(str(tmp_path / "labels")))
+    results = validate_frame(source, spark.read.parquet(str(tmp_path / "labels")))
+    gate.add_results("labels", "labels", results)
     failures = [(result.name, result.observed_text) for result in gate.list_failures()]
     assert failures == [("schema", "gap_s string")] * 2
 
