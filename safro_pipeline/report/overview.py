@@ -13,6 +13,7 @@ from safro_pipeline.report.blocks import (
     Tone,
     format_interval,
 )
+from safro_pipeline.report.guardrails import CHECK_HEADER, format_check
 from safro_pipeline.report.summary import build_change_table, build_headline
 from safro_pipeline.rollout.evidence import RolloutEvidence
 from safro_pipeline.run_record import Run
@@ -97,9 +98,9 @@ def _describe_serving(status: LakeStatus) -> str:
 
 def _build_test_table(test: RolloutEvidence) -> ReportTable:
     first, latest = test.assessments[0], test.assessments[-1]
-    rules = {metric: ["", ""] for metric in (SATISFACTION, ACTIVE_DAYS)} | {
-        get_feedback_metrics(name).per_search: [f"{-c.direction * c.limit:+z.1%}", c.status]
-        for name, c in latest.guardrails.items()
+    rules = {metric: [""] * len(CHECK_HEADER) for metric in (SATISFACTION, ACTIVE_DAYS)} | {
+        get_feedback_metrics(name).per_search: format_check(latest.guardrails.get(name))
+        for name in latest.objectives
     }
     rows = [
         [metric.title, format_interval(effect.relative, "+z.1%"), *rule]
@@ -110,7 +111,7 @@ def _build_test_table(test: RolloutEvidence) -> ReportTable:
         f"{test.arm.capitalize()} test of {test.model} against {test.baseline}, "
         f"{first.day} to {latest.day}"
     )
-    return ReportTable(caption, ["Metric", "Change (95% interval)", "Limit", "Guardrail"], rows)
+    return ReportTable(caption, ["Metric", "Change (95% interval)", *CHECK_HEADER], rows)
 
 
 def _format_share(share: float) -> str:

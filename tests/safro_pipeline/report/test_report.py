@@ -145,7 +145,7 @@ def test_report_leads_with_the_online_evidence_of_a_canary(show_report, browser,
     assert caption.startswith("Canary test of second against first")
     rows = get_texts(browser, "header tbody tr")
     assert rows[0] == "Satisfaction per search +10.0% (+5.0% to +15.0%)"
-    assert rows[-1].endswith("-2.0% passed")
+    assert rows[-1].endswith("-2.0% -10.0% passed")
 
 
 def test_report_names_a_drifted_metric_and_the_next_step(show_report, browser, tmp_path):
