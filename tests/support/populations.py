@@ -53,7 +53,7 @@ def sum_groups(
 
     def sum_columns(columns: Columns) -> list[Columns]:
         sums = {n: (membership @ v).reshape(group_count, BUCKETS, -1) for n, v in columns.items()}
-        for metrics in map(get_feedback_metrics, OBJECTIVES):
+        for metrics in (get_feedback_metrics(n) for n in OBJECTIVES if f"feedback:{n}" in sums):
             sums[metrics.per_search.denominator] = sums["searches"]
             sums[metrics.per_user.denominator] = sums["assigned"]
         return [{name: sums[name][group].T for name in sums} for group in range(group_count)]

@@ -47,12 +47,13 @@ class Scenario:
     canary: ModelEffect | None = None
     promoted: ModelEffect | None = None
     day_count: int = TEST_DAYS
+    has_feedback: bool = True  # without it, no guardrail can block a promotion
 
 
 SCENARIOS = {
-    "no_gain": Scenario(ModelEffect()),
+    "no_gain": Scenario(ModelEffect(), has_feedback=False),
     "revenue_loss": Scenario(ModelEffect(0.05, revenue_loss=0.1)),
-    "retrained_no_gain": Scenario(ModelEffect(), ModelEffect()),
+    "retrained_no_gain": Scenario(ModelEffect(), ModelEffect(), has_feedback=False),
     "half_revenue_loss": Scenario(ModelEffect(0.05, revenue_loss=0.05)),
     **{f"gain_{gain}": Scenario(ModelEffect(gain)) for gain in (0.01, 0.015, 0.03)},
     "retrained": Scenario(ModelEffect(0.03), ModelEffect(0.03)),
@@ -107,6 +108,7 @@ def sum_arms(
         current["requests"] = current["compliant"] = current["searches"]
         if effect:
             current["satisfaction"] += effect.gain * current["labelled"]
+        if effect and scenario.has_feedback:
             current["feedback:click"] *= 1 - effect.click_loss
             current["feedback:revenue"] *= 1 - effect.revenue_loss
         prior = join_periods([dict(part[arm].prior) for part in parts])
@@ -127,6 +129,10 @@ def truncate_evidence(evidence: RolloutEvidence, day: date) -> RolloutEvidence:
 def run_rollout(seed: int, scenario: Scenario, searches: float = 1.8) -> tuple[str, int]:
     """Return the event that ended the test, or "running", and the number of days until then."""
     population = simulate_population(seed // RUNS_PER_POPULATION, searches)
+    rules = RULES if scenario.has_feedback else {}
+    if not scenario.has_feedback:
+        current, prior = ({n: v for n, v in c.items() if ":" not in n} for c in population)
+        population = current, prior
     state, settings = PromotionState(served=[FusionSettings()]), SETTINGS.rollout
     editor = StateEditor(state, DAYS[0] - timedelta(days=1), settings)
     if scenario.promoted:
@@ -147,7 +153,7 @@ def run_rollout(seed: int, scenario: Scenario, searches: float = 1.8) -> tuple[s
             sums = sum_arms(population, periods, scenario)
             for arm in state.allocation.arms:
                 empty = create_evidence(state, arm.name, day, settings.max_days)
-                evidence[arm.name] = add_assessments(empty, sums, periods, RULES)
+                evidence[arm.name] = add_assessments(empty, sums, periods, rules)
         visible = {name: truncate_evidence(arm, day) for name, arm in evidence.items()}
         change_count = len(state.changes)
         state = decide_rollout(StateEditor(state, day, settings), visible)
