@@ -47,16 +47,17 @@ def encode_requests() -> list[bytes]:
 
 
 class Client:
-    """One keep-alive connection, opened again when the server closes it."""
+    """One keep-alive connection, opened by the first request and after each close."""
 
     def __init__(self, server: Server) -> None:
         self._address = ("127.0.0.1", server.port)
-        self._socket = socket.create_connection(self._address)
+        self._socket: socket.socket | None = None
 
     def measure_latencies(self, messages: list[bytes], pause_s: float = 0) -> list[float]:
         """Return the seconds that each request took."""
         latencies = []
         for message in messages:
+            self._socket = self._socket or socket.create_connection(self._address)
             start, response = time.perf_counter(), b""
             self._socket.sendall(message)
             while not response.endswith(b"}"):
@@ -65,7 +66,7 @@ class Client:
             latencies.append(time.perf_counter() - start)
             assert response.startswith(b"HTTP/1.1 200"), response
             if b"connection: close" in response:
-                self._socket = socket.create_connection(self._address)
+                self._socket = None
             if pause_s:
                 time.sleep(pause_s)
         return latencies
