@@ -104,9 +104,13 @@ def test_next_night_equals_a_backfill_and_rollout_and_train_continue(run_command
     run_command("forget --users inputs/forgotten.txt --lake backfill")
     for table in ("events", "feedback", "activity", "searches", "user_days", "labels"):
         assert read_table("lake", table) == read_approximately("backfill", table), table
+    run_command("label --lake backfill")  # updates the feedback records after `forget`
     migrated, backfill = Manifest.read("lake"), Manifest.read("backfill")
     assert (migrated.format_version, migrated.settings["input"]) == (3, backfill.settings["input"])
-    assert migrated.feedback_outcomes == backfill.feedback_outcomes != {}
+    actual, expected = (
+        [d.objectives for d in m.feedback_days.values()] for m in (migrated, backfill)
+    )
+    assert actual == expected != []
     assert_decisions_are_as_released(Ranker.load("lake"))
 
     run_command("rollout --lake lake")
