@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from safro.assignment import PRODUCTION
-from safro.lake.promotion_state import PromotionState
+from safro.lake.promotion_state import PromotionEvent, PromotionState
 from safro.statistics.metrics import ACTIVE_DAYS, SATISFACTION, get_feedback_metrics
 from safro_pipeline.report.blocks import (
     Finding,
@@ -68,12 +68,9 @@ def _choose_subject(
         return Finding("unsure", f"Run {run_id} is being tested on {share}."), run_id
     events = [event for event in state.changes if event.how not in ("lift", "holdback")]
     if events and (tone := _WITHDRAWAL_TONES.get(events[-1].how)):
-        served_before = (event.run_id for event in reversed(events) if event.run_id)
-        # Other events name the model that is served after them, not the one that they withdraw.
-        run_id = next((each for each in served_before if each not in status.serving), None)
-        is_weights = len(events) > 1 and events[-2].how == "weights"
-        if is_weights or not run_id:
-            return Finding(tone, "The last deployment was rolled back."), None
+        run_id = _find_withdrawn_model(events)
+        if run_id is None or run_id in status.serving:
+            return Finding(tone, "The production weights were rolled back."), None
         return Finding(tone, f"Run {run_id} was served and then withdrawn."), run_id
     if run_id := status.promoted:
         is_proved = any(e.how == "rollout" and e.run_id == run_id for e in events)
@@ -84,6 +81,14 @@ def _choose_subject(
         verdict = build_headline(evaluated[run_id])
         return Finding(verdict.tone, f"No model is served. {verdict.text}"), run_id
     return Finding("unsure", "No model is served, and none has been evaluated."), None
+
+
+def _find_withdrawn_model(events: list[PromotionEvent]) -> str | None:
+    """Return the canary that the last event names, or else the model promoted before it."""
+    if events[-1].how in ("abort", "retire"):
+        return events[-1].run_id
+    previous = events[-2]
+    return previous.allocation.default_model if previous.allocation else previous.run_id
 
 
 def _describe_serving(status: LakeStatus) -> str:

@@ -85,7 +85,7 @@ def sum_logs(spark, logs):
             "log || query AS normalized_query",
             "map(log || 'device', device, log || 'all', '') AS context",
             *("ts", "to_date(ts) AS day", "reformulated"),
-            *("false AS quick_switch", "false AS automated"),
+            *("1.0 AS gap_s", "false AS quick_switch", "false AS automated"),
         )
     )
     return [

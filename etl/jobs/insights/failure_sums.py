@@ -9,7 +9,9 @@ from dataclasses import dataclass
 from datetime import date
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
@@ -19,6 +21,7 @@ from etl.schemas import LABELS
 MAX_ROWS = 100_000  # of each result, which the driver holds; the most frequent are kept
 _MAX_SEARCHES_PER_USER = 5  # of one query; a user's further searches only refine their mean
 _MIN_REWRITE_USERS = 2
+_PAIR = ("previous_query", "query")
 # A rewrite fails at another rate than a first attempt, and only follows a failure. One usual rate
 # for both would make every first attempt look worse or better than it is.
 _ATTEMPT_TYPES = {"first": "NOT is_rewrite", "rewrite": "is_rewrite"}
@@ -54,49 +57,29 @@ class FailureAggregator:
             labels = labels.withColumns({"normalized_query": text, "context": context})
         switch_fails = F.col("quick_switch") & F.lit(not self.quick_switch_satisfies)
         searches = labels.select(
-            *("ts", "automated", "context"),
+            *("ts", "gap_s", "automated", "context"),
             F.xxhash64("user_id").alias("user"),
             F.col("normalized_query").alias("text"),
             (F.col("reformulated") | switch_fails).cast("int").alias("failures"),
             (F.col("day") >= self.recent_from).alias("is_recent"),
         )
-        counts = self._count_by_user(searches).cache()
+        texts = self._list_frequent_texts(searches)
+        counts = _count_by_user(searches, texts).cache()
         try:
-            queries = self._sum_queries(counts)
+            queries, rewrites = self._sum_queries(counts), _sum_rewrites(counts)
             segments = self._sum_segments(searches, counts)
-            return FailureSums(queries, segments, _sum_rewrites(counts, queries["query"]))
         finally:
             counts.unpersist()
+        is_shown = [pc.field(name).isin(queries["query"]) for name in _PAIR]
+        rewrites = _decode_texts(rewrites.filter(is_shown[0] & is_shown[1]), texts, *_PAIR)
+        return FailureSums(_decode_texts(queries, texts, "query"), segments, rewrites)
 
-    def _count_by_user(self, searches: DataFrame) -> DataFrame:
-        """Return searches and failures by user, query, previous_query, is_rewrite and is_recent.
-
-        A query that has too few searches is null, which merges most rows. So is `previous_query`,
-        unless that search failed.
-        """
-        frequent = (
-            searches.groupBy("text")
-            .count()
-            .where(F.col("count") >= self.min_users)
-            .orderBy(F.desc("count"), "text")
-            .limit(MAX_ROWS)
-            .select("text", F.lit(True).alias("is_frequent"))
-        )
-        in_order = Window.partitionBy("user").orderBy("ts", "text")  # as in the label rules
-        query, failed = F.when(F.col("is_frequent"), F.col("text")), F.col("failures") == 1
-        return (
-            searches.join(F.broadcast(frequent), "text", "left")
-            .select(
-                *("user", "automated", "is_recent", "failures"),
-                query.alias("query"),
-                F.lag(F.when(failed, query)).over(in_order).alias("previous_query"),
-                (F.lag("failures", default=0).over(in_order) == 1).alias("is_rewrite"),
-            )
-            .where(~F.col("automated"))
-            .withColumn("previous_query", F.nvl2("query", "previous_query", F.lit(None)))
-            .groupBy("user", "query", "previous_query", "is_rewrite", "is_recent")
-            .agg(F.count("*").alias("searches"), F.sum("failures").alias("failures"))
-        )
+    def _list_frequent_texts(self, searches: DataFrame) -> pa.ChunkedArray:
+        """Return the queries that have enough searches to have `min_users` users."""
+        # Most queries are unique, so a partial aggregation before the shuffle would not pay.
+        counts = searches.select("text").repartition("text").groupBy("text").count()
+        frequent = counts.where(F.col("count") >= self.min_users)
+        return frequent.orderBy(F.desc("count"), "text").limit(MAX_ROWS).toArrow()["text"]
 
     def _sum_queries(self, counts: DataFrame) -> pa.Table:
         user_totals = counts.groupBy("user").agg(*_sum_counts(_ATTEMPT_TYPES, "user_"))
@@ -138,20 +121,52 @@ class FailureAggregator:
         return sums.orderBy(F.desc("recent_users"), "name", "value").limit(MAX_ROWS).toArrow()
 
 
-def _sum_rewrites(counts: DataFrame, queries: pa.ChunkedArray) -> pa.Table:
-    """Return the sums of the pairs whose two sides are both in `queries`."""
-    allowed = F.broadcast(counts.sparkSession.createDataFrame(pa.table({"query": queries})))
+def _count_by_user(searches: DataFrame, texts: pa.ChunkedArray) -> DataFrame:
+    """Return searches and failures by user, query, previous_query, is_rewrite and is_recent.
+
+    A query is an index into `texts`. Any other is null, which merges most rows. `previous_query`
+    is also null unless that search failed.
+    """
+    indices = pa.table({"text": texts, "query": np.arange(len(texts), dtype=np.int32)})
+    searches = searches.join(
+        F.broadcast(searches.sparkSession.createDataFrame(indices)), "text", "left"
+    )
+    # The label rules order simultaneous searches by text, and all but the last have no gap.
+    tied_text = F.when(F.col("gap_s") == 0, F.col("text")).alias("tied_text")
+    in_order = Window.partitionBy("user").orderBy("ts", F.asc_nulls_last("tied_text"))
+    failed_query = F.when(F.col("failures") == 1, F.coalesce("query", F.lit(-1)))
     return (
-        counts.join(allowed.toDF("previous_query"), "previous_query", "semi")
-        .join(allowed, "query", "semi")
-        .groupBy("previous_query", "query")
+        searches.select("user", "ts", "query", "automated", "is_recent", "failures", tied_text)
+        .repartition("user")
+        .withColumn("previous", F.lag(failed_query).over(in_order))
+        .where(~F.col("automated"))
+        .groupBy(
+            *("user", "query", "is_recent"),
+            F.expr("if(previous >= 0 AND query >= 0, previous, NULL) AS previous_query"),
+            F.col("previous").isNotNull().alias("is_rewrite"),
+        )
+        .agg(F.count("*").alias("searches"), F.sum("failures").alias("failures"))
+    )
+
+
+def _decode_texts(rows: pa.Table, texts: pa.ChunkedArray, *columns: str) -> pa.Table:
+    """Return `rows` with `texts` in place of the indices in `columns`."""
+    for name in columns:
+        rows = rows.set_column(rows.schema.get_field_index(name), name, texts.take(rows[name]))
+    return rows
+
+
+def _sum_rewrites(counts: DataFrame) -> pa.Table:
+    return (
+        counts.where(F.col("previous_query").isNotNull())
+        .groupBy(*_PAIR)
         .agg(
             F.count_distinct("user").alias("users"),
             F.sum("searches").alias("searches"),
             F.sum(F.col("searches") - F.col("failures")).alias("satisfied"),
         )
         .where(F.col("users") >= _MIN_REWRITE_USERS)
-        .orderBy(F.desc("users"), "previous_query", "query")
+        .orderBy(F.desc("users"), *_PAIR)
         .limit(MAX_ROWS)
         .toArrow()
     )
