@@ -42,11 +42,10 @@ def _build_query_blocks(insights: Insights) -> list[ReportBlock]:
         f"{period}, queries typed by {insights.min_query_users} or more users: "
         f"{insights.frequent_query_count:,}."
     )
-    count = sum(query.significant for query in insights.queries)
-    subject = {0: "No query fails", 1: "1 query fails"}.get(count, f"{count} queries fail")
-    finding = Finding(
-        "unsure" if count else "good", f"{subject} significantly more often than expected."
-    )
+    finding: ReportBlock = "No query fails significantly more often than expected."
+    if count := sum(query.significant for query in insights.queries):
+        subject = "1 query fails" if count == 1 else f"{count} queries fail"
+        finding = Finding("unsure", f"{subject} significantly more often than expected.")
     if not (queries := insights.queries[:_MAX_ROWS]):
         return [finding, scope]
     blocks: list[ReportBlock] = [
@@ -125,8 +124,8 @@ def _build_regression_blocks(insights: Insights) -> list[ReportBlock]:
         "1 query or segment" if len(regressions) == 1 else f"{len(regressions)} queries or segments"
     )
     return [
-        Finding("bad", f"{subject} got worse in {period}."),
-        scope,
+        Finding("bad", f"{subject} got worse this week."),
+        f"The week is {period}. {scope}",
         ReportTable("Regressions", header, rows),
     ]
 

@@ -40,7 +40,7 @@ def build_overview(
     headline, run_id = _choose_subject(status, state, evaluated)
     blocks: list[ReportBlock] = [_describe_serving(status)]
     if status.last_change:
-        blocks.append(f"The last change, on {status.serving_since:%Y-%m-%d}, {status.last_change}")
+        blocks.append(f"Last change ({status.serving_since:%Y-%m-%d}): {status.last_change}.")
     # What users did outranks the off-policy estimate that came before it.
     tests = {
         test.arm: test

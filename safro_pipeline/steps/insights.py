@@ -58,8 +58,8 @@ def update_insights(context: StepContext, days: int = DEFAULT_DAYS) -> Insights:
         storage.delete_path(location)
         raise TransientError("The lake's forgotten users changed during this command. Run again.")
     logger.info(
-        f"Insights: {sum(query.significant for query in insights.queries)} failing queries, "
-        f"{len(insights.regressions)} regressions, {len(insights.synonyms):,} synonym candidates."
+        f"Significantly failing queries: {sum(query.significant for query in insights.queries)}. "
+        f"Regressions: {len(insights.regressions)}."
     )
     return insights
 
