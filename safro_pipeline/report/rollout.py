@@ -89,6 +89,8 @@ def _build_evidence_blocks(evidence: RolloutEvidence, is_current: bool) -> list[
         f"{evidence.arm.capitalize()} test ({'running' if is_current else 'ended'}): "
         f"{evidence.model} against {evidence.baseline}, {first.day} to {latest.day}"
     )
+    if not rows:
+        return [f"{caption}. Its arms have {user_counts} users, too few for an estimate."]
     header = ["Metric", evidence.baseline, evidence.model, "Change"]
     guardrails = build_guardrail_table(
         f"Guardrails against {evidence.baseline}", objectives, latest

@@ -133,7 +133,7 @@ def test_model_that_was_rolled_back_is_red(show_report, browser, lake):
 def test_report_leads_with_the_online_evidence_of_a_canary(show_report, browser, tmp_path):
     shutil.unpack_archive(Path(__file__).parents[2] / "fixtures" / "format_2.tar.xz", tmp_path)
     lake = Lake(tmp_path / "lake")
-    show_report(lake.location)  # the canary has 3 users, and so no online estimate
+    assert "3 and 43 users, too few for an estimate" in show_report(lake.location)
     assert get_texts(browser, "h1") == ["Run second is being tested on 10% of users."]
     assert get_texts(browser, "header caption") == ["Change per search"]
 
