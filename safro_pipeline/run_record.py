@@ -34,6 +34,7 @@ class Run(RunHeader):
     reward_model: RewardModelRecord | None = None
     policy: PolicyRecord | None = None
     evaluation: Evaluation | None = None
+    refit: PolicyRecord | None = None  # fitted to all users; its bundle replaced that of `policy`
 
     @property
     def examples_version(self) -> int:

@@ -44,7 +44,7 @@ _LOOSENING_TESTS: dict[Callable[[Any, Any], bool], tuple[str, ...]] = {
     ),
     operator.gt: (
         *("rollout.approval", "rollout.holdback_share", "rollout.min_*", "rollout.ramp_days"),
-        *("retention.*_days", "retention.*_count"),
+        *("rollout.monitor_days", "retention.*_days", "retention.*_count"),
     ),
     _has_lost_item: (
         *("quality.expectations", "quality.suites.*"),

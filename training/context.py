@@ -152,7 +152,7 @@ class TrainingContext:
         half_life = self.settings.training.half_life_days
         if not (half_life and self._days):
             return np.ones(len(block), np.float32)
-        daily_searches = self.profile.searches["train"] / len(self._days)
+        daily_searches = self.examples.count_searches("train") / len(self._days)
         half_life = max(half_life, _MIN_HALF_LIFE_SEARCHES / daily_searches)
         ages = (np.datetime64(self._days[-1]) - block.day).astype(np.float32).clip(min=0)
         return np.exp2(-ages / np.float32(half_life))

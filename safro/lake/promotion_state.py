@@ -22,6 +22,7 @@ EventType = Literal[
     "rollout",  # promoted on the canary's evidence
     "rollback",  # by `safro rollback`
     "auto_rollback",  # on the holdback's evidence of harm
+    "stale",  # the model or canary `run_id` was withdrawn by the staleness monitor
     "lift",
     "canary",  # a canary started
     "ramp",
@@ -59,6 +60,7 @@ class PromotionState(BaseModel):
     canary_needs_approval: bool = False  # the canary started under rollout.approval = "manual"
     # If positive, the canary may lose this much satisfaction against the promoted model.
     canary_margin: float = 0.0
+    change_day: date | None = None  # training starts here, since a model went stale by this day
 
     @property
     def promoted_run_ids(self) -> list[str]:
@@ -94,6 +96,11 @@ class PromotionState(BaseModel):
     def referenced_run_ids(self) -> set[str]:
         """The runs that are served, or that a rollback or an approval would serve."""
         return set(filter(None, (*self.promoted_run_ids, self.canary, self.awaiting_approval)))
+
+    @property
+    def stale_run_ids(self) -> set[str | None]:
+        """The runs that the monitor withdrew. Serving one again by hand overrules it."""
+        return {change.run_id for change in self.changes if change.how == "stale"}
 
     def find_withdrawn_models(self, cutoff: datetime) -> set[str | None]:
         """Return the models of each allocation that was replaced after `cutoff`."""

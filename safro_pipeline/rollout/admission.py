@@ -4,7 +4,7 @@ from safro.lake.manifest import Manifest
 from safro.lake.promotion_state import PromotionState
 from safro_pipeline.rollout.history import get_first_day
 from safro_pipeline.rollout.promotion_rule import RETRAINED_MARGIN
-from safro_pipeline.rollout.traffic import select_arm_days
+from safro_pipeline.rollout.traffic import is_canary_in_test
 from safro_pipeline.rollout.transitions import StateEditor
 from safro_pipeline.run_record import Run
 
@@ -40,7 +40,7 @@ def admit_challenger(
         return f"it cannot be the canary, because {NO_PRODUCTION_ARM}"
     if state.canary:
         has_log_day = editor.through >= get_first_day(state, "canary")
-        if select_arm_days(state, "canary", manifest) or not (promotes or has_log_day):
+        if is_canary_in_test(state, manifest) or not (promotes or has_log_day):
             return f"the canary {state.canary} is being tested"
     if editor.settings.approval == "manual":
         state.awaiting_approval = run_id

@@ -13,6 +13,7 @@ EVENT_TITLES: dict[EventType, str] = {
     "rollout": "promoted",
     "rollback": "rolled back by hand to",
     "auto_rollback": "rolled back to",
+    "stale": "withdrew the stale model",
     "lift": "lifted the hold on",
     "canary": "started the canary",
     "ramp": "ramped the canary",

@@ -58,6 +58,13 @@ class RolloutSettings(SettingsSection):
         description="Days after which other users are drawn for the holdback, and its test "
         "restarts, so that old evidence cannot mask new harm. The draw waits for a running canary.",
     )
+    monitor_days: int = Field(
+        7,
+        ge=0,
+        le=90,
+        description="Served models are scored by a model of this many newest labelled days, and "
+        "withdrawn if they have gone stale. 0 turns the monitor off.",
+    )
     min_compliance: float = Field(
         0.9,
         ge=0,

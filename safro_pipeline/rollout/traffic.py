@@ -39,6 +39,11 @@ def select_arm_days(
     return selected
 
 
+def is_canary_in_test(state: PromotionState, manifest: Manifest) -> bool:
+    """Return whether there is a canary with traffic, which no challenger may replace."""
+    return bool(state.canary and select_arm_days(state, "canary", manifest))
+
+
 def compute_current_share(state: PromotionState, manifest: Manifest) -> float | None:
     """Return the share of the newest day's requests that name the current allocation.
 

@@ -73,6 +73,21 @@ class StateEditor:
         reason = f"`safro rollback` withdrew the weights {self.state.production.describe_formula()}"
         self._withdraw_entry(-1, "rollback", reason)
 
+    def withdraw_stale_models(self, change_day: date, reason: str) -> None:
+        """Serve the production weights, and let training start at `change_day`.
+
+        The models before the promoted one are older still, so no rollback returns to them.
+        """
+        state, promoted = self.state, self.state.promoted
+        state.change_day, state.awaiting_approval = change_day, None
+        if state.canary:
+            self.end_canary(
+                *(("retire", "its baseline is stale") if promoted else ("stale", reason))
+            )
+        if promoted:
+            state.served = [entry for entry in state.served if not isinstance(entry, str)]
+            self._record_change("stale", promoted, reason, None, None)
+
     def renew_holdback(self, reason: str) -> None:
         """Draw the holdback's users again, which restarts its test."""
         holdback, canary = self._draw_holdback(), self.find_arm("canary")

@@ -64,6 +64,8 @@ def promote_manually(context: StepContext, run_id: str | None, canary: bool) -> 
             editor.record_event("manual", "it was promoted already")
         elif not canary:
             editor.promote_model(run.run_id, "manual", f"its verdict is {run.verdict or 'unknown'}")
+        if run.run_id in state.stale_run_ids:
+            state.change_day = None
         state.held = False
         Bundle.read(lake.registry.get_bundle_path(run.run_id))  # raises if it is damaged
     return run

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from expectations.results import read_validation
 from safro.assignment import ArmName
 from safro.digest import digest_values
-from safro.errors import TransientError
+from safro.errors import InputError, QualityError, TransientError
 from safro.lake.manifest import Manifest
 from safro.lake.promotion_state import PromotionState
 from safro_pipeline.analysis.sequential.assessment import get_guardrail_rules
@@ -21,6 +21,7 @@ from safro_pipeline.run_record import RunRegistry
 from safro_pipeline.settings import Settings
 from safro_pipeline.steps.feedback import resolve_feedback_rules
 from safro_pipeline.steps.promotion import edit_promotion_state
+from safro_pipeline.steps.staleness import withdraw_stale_models
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +35,11 @@ def advance_rollout(context: StepContext) -> str:
     The analysis holds no lock. Its result is applied only if the allocation is still the one that
     was analysed, so a concurrent `promote` or `rollback` is never overwritten.
     """
-    lake = context.lake
+    lake, first_change = context.lake, len(context.promotion_state.changes)
+    try:
+        withdraw_stale_models(context)
+    except (InputError, QualityError) as error:  # the arms' evidence of harm must still be read
+        logger.warning(f"Warning: the served models were not checked for staleness. {error}")
     for _ in range(_MAX_ATTEMPTS):
         manifest, settings = context.manifest, context.settings  # the editor reloads them
         state = lake.registry.read_promotion_state()
@@ -49,7 +54,7 @@ def advance_rollout(context: StepContext) -> str:
                 continue
             editor.state = decided = decide_rollout(editor, evidence, is_check_failing)
         _warn_of_noncompliance(state, manifest, evidence, settings)
-        changes = decided.changes[len(state.changes) :]
+        changes = decided.changes[first_change:]
         lines = [describe_event(change) for change in changes]
         return "\n".join(lines) or f"unchanged: {_describe_progress(decided, evidence)}"
     raise TransientError(f"The lake changed during each of {_MAX_ATTEMPTS} analyses. Try again.")

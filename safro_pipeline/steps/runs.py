@@ -97,12 +97,17 @@ def load_run(context: StepContext, run_id: str, seed: int | None) -> Run:
 def create_training_context(context: StepContext, seed: int) -> TrainingContext:
     """Return a context on the published examples, with the resolved settings."""
     from training.context import TrainingContext
-    from training.data.examples import Examples
+    from training.data.examples import SPLITS, Examples
     from training.data.profiling import build_profile
 
     settings = get_run_settings(context)
     examples = Examples(context.lake.location, context.manifest.tables["examples"])
+    # The profile covers all days, so it has the objectives that are not mature on recent ones.
     profile = build_profile(examples, settings)
+    if first_day := context.promotion_state.change_day:
+        examples = examples.select_days(first_day)
+        profile.first_day = first_day
+        profile.searches = {split: examples.count_searches(split) for split in SPLITS}
     earlier = RunRegistry(context.lake.location).list_runs()
     if runs := [run for run in earlier if run.evaluation and not run.no_promote]:
         profile.previous_switch_failure = runs[-1].data.counts_switches_as_failures("auto")
@@ -119,7 +124,7 @@ def load_training_context(lake: Lake, run: Run) -> TrainingContext:
             f"Run {run.run_id} used version {run.examples_version} of the examples, through "
             f"{run.manifest.through}, which is gone: {reason}"
         )
-    examples = Examples(lake.location, run.examples_version)
+    examples = Examples(lake.location, run.examples_version).select_days(run.data.first_day)
     return TrainingContext(examples, run.settings, run.data, run.seed)
 
 

@@ -1,9 +1,14 @@
 """The steps of a training run. Each stores its result, so a rerun repeats no finished step."""
 
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from safro.bundle import Bundle
 from safro.errors import QualityError
 from safro.lake import storage
 from safro_pipeline.context import StepContext
 from safro_pipeline.progress import log_step
+from safro_pipeline.rollout.traffic import is_canary_in_test
 from safro_pipeline.run_record import PolicyRecord, RewardModelRecord, Run, RunRegistry
 from safro_pipeline.steps.evaluate import count_as_test, evaluate_run
 from safro_pipeline.steps.promotion import submit_challenger
@@ -15,6 +20,10 @@ from safro_pipeline.steps.runs import (
     save_run,
     start_run,
 )
+
+if TYPE_CHECKING:
+    from training.algorithms.reward_model import RewardModel
+    from training.context import TrainingContext
 
 
 def train_challenger(
@@ -31,7 +40,7 @@ def train_challenger(
     with context.lock_lake():
         run = start_run(context, seed, run_id, no_promote=not promote)
         run = count_as_test(context, run) if promote else _exclude_from_promotion(context, run)
-        run = evaluate_run(context, fit_policy(context, fit_reward_model(context, run)))
+        run = evaluate_and_refit(context, fit_policy(context, fit_reward_model(context, run)))
         if promote:
             submit_challenger(context, run)
     return run
@@ -55,7 +64,11 @@ def train_step(
             return run
         if no_promote:
             run = _exclude_from_promotion(context, run)
-        stages = {"reward-model": fit_reward_model, "policy": fit_policy, "evaluate": evaluate_run}
+        stages = {
+            "reward-model": fit_reward_model,
+            "policy": fit_policy,
+            "evaluate": evaluate_and_refit,
+        }
         return stages[name](context, run)
 
 
@@ -77,22 +90,32 @@ def fit_reward_model(context: StepContext, run: Run) -> Run:
 
 def fit_policy(context: StepContext, run: Run) -> Run:
     """Return `run` with its policy trained and exported as a bundle."""
-    lake = context.lake
     if run.policy:
         return run
     with log_step("Training the policy"):
-        from training.algorithms import policy_training
-        from training.models.export import export_bundle
-
-        training_context = load_training_context(lake, run)
-        network, curve = policy_training.fit_policy(
-            training_context, load_reward_model(lake, run, training_context)
-        )
-        bundle = export_bundle(network, training_context, run.run_id)
-    bundle.write(lake.registry.get_bundle_path(run.run_id))
-    parameters = sum(tensor.numel() for tensor in network.parameters())
-    policy = PolicyRecord(curve=curve, parameters=parameters, sha256=bundle.manifest.sha256)
+        training_context = load_training_context(context.lake, run)
+        reward_model = load_reward_model(context.lake, run, training_context)
+        bundle, policy = _train_bundle(run, training_context, reward_model)
+    bundle.write(context.lake.registry.get_bundle_path(run.run_id))
     return save_run(context, run.model_copy(update={"policy": policy}))
+
+
+def evaluate_and_refit(context: StepContext, run: Run) -> Run:
+    """Return `run` evaluated and, if it may now become the canary, fitted again to all users.
+
+    A canary is its own independent test, so it needs no held-out users. A run that is proved
+    off-policy is served as it was evaluated.
+    """
+    run = evaluate_run(context, run)
+    state = context.lake.registry.read_promotion_state()
+    was_served = any(change.run_id == run.run_id for change in state.changes)
+    is_blocked = was_served or is_canary_in_test(state, context.manifest)
+    if run.refit or is_blocked or not (run.evaluation and run.evaluation.canary_eligible):
+        return run
+    with log_step("Fitting both models again, on all users"):
+        bundle, refit = _train_both_models(context, run, is_refit=True)
+    bundle.write(context.lake.registry.get_bundle_path(run.run_id))
+    return save_run(context, run.model_copy(update={"refit": refit}))
 
 
 def reproduce_run(context: StepContext, run_id: str) -> Run:
@@ -103,21 +126,40 @@ def reproduce_run(context: StepContext, run_id: str) -> Run:
     run = RunRegistry(context.lake.location).get_trained_run(run_id)
     load_run(context, run.run_id, None)
     with log_step(f"Training again as run {run.run_id} did"):
-        training_context = load_training_context(context.lake, run)
-        from training.algorithms import policy_training
-        from training.algorithms.reward_model import train_reward_model
-        from training.models.export import export_bundle
-
-        network, _ = policy_training.fit_policy(
-            training_context, train_reward_model(training_context)[0]
-        )
-    assert run.policy
-    if export_bundle(network, training_context, run.run_id).manifest.sha256 != run.policy.sha256:
+        _, policy = _train_both_models(context, run, is_refit=bool(run.refit))
+    expected = run.refit or run.policy
+    assert expected
+    if policy.sha256 != expected.sha256:
         raise QualityError(
             f"The same data, seed and settings gave a policy other than that of run {run.run_id}. "
             "Another version of SaFRO or torch, or another processor type, can cause that."
         )
     return run
+
+
+def _train_both_models(
+    context: StepContext, run: Run, is_refit: bool
+) -> tuple[Bundle, PolicyRecord]:
+    training_context = load_training_context(context.lake, run)
+    from training.algorithms.reward_model import train_reward_model
+
+    if is_refit:
+        training_context = replace(
+            training_context, examples=training_context.examples.merge_splits()
+        )
+    return _train_bundle(run, training_context, train_reward_model(training_context)[0])
+
+
+def _train_bundle(
+    run: Run, training_context: TrainingContext, reward_model: RewardModel
+) -> tuple[Bundle, PolicyRecord]:
+    from training.algorithms import policy_training
+    from training.models.export import export_bundle
+
+    network, curve = policy_training.fit_policy(training_context, reward_model)
+    bundle = export_bundle(network, training_context, run.run_id)
+    parameters = sum(tensor.numel() for tensor in network.parameters())
+    return bundle, PolicyRecord(curve=curve, parameters=parameters, sha256=bundle.manifest.sha256)
 
 
 def _exclude_from_promotion(context: StepContext, run: Run) -> Run:

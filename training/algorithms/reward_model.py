@@ -53,10 +53,15 @@ _FORMAT_1_NAMES = {
 }
 
 
-def train_reward_model(context: TrainingContext) -> tuple[RewardModel, Curve]:
-    """Return the model fitted to the training users, and its training curve."""
+def train_reward_model(
+    context: TrainingContext, limit: int | None = None
+) -> tuple[RewardModel, Curve]:
+    """Return the model fitted to `limit` searches of the training users, and its training curve.
+
+    By default it reads as many as its epochs can use.
+    """
     validation = context.examples.read_blocks("validation", VALIDATION_SEARCHES)
-    limit = MAX_EPOCH_ROWS * context.settings.training.reward_model_epochs
+    limit = limit or MAX_EPOCH_ROWS * context.settings.training.reward_model_epochs
     return _train_model(context, context.read_training_blocks(limit), validation, context.seed)
 
 

@@ -1,5 +1,6 @@
 """One version of the `examples` table, read through Petastorm in a deterministic order."""
 
+import copy
 import weakref
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +12,8 @@ import numpy as np
 
 from safro.errors import InsufficientDataError, LakeStateError
 from safro.lake import storage
-from safro.lake.delta_files import list_data_files
+from safro.lake.delta_files import DataFile, list_data_files
+from safro.lake.example_shards import get_shard_day
 from safro.lake.manifest import Manifest
 from training.data.block import (
     SAMPLE_WEIGHT,
@@ -53,6 +55,20 @@ class Examples:
         self._files = {s: [f for f in files if f.partition["split"] == s] for s in SPLITS}
         self.layout = (Manifest.find(lake) or Manifest()).get_example_layout(version)
         self._days: list[date] | None = None
+
+    def select_days(self, first_day: date) -> Examples:
+        """Return the examples from `first_day` on."""
+        return self._with_files(
+            {
+                split: [f for f in files if get_shard_day(f.partition["shard"]) >= first_day]
+                for split, files in self._files.items()
+            }
+        )
+
+    def merge_splits(self) -> Examples:
+        """Return these examples with every user in the training split. None is then held out."""
+        files = sorted(chain(*self._files.values()), key=lambda file: file.partition["shard"])
+        return self._with_files(self._files | {"train": files})
 
     def count_searches(self, split: Split) -> int:
         """Return the number of searches in `split`."""
@@ -128,6 +144,11 @@ class Examples:
         return self.read_blocks(
             split, transform_spec=import_petastorm().TransformSpec(sample_rows, fields)
         )
+
+    def _with_files(self, files: dict[Split, list[DataFile]]) -> Examples:
+        examples = copy.copy(self)
+        examples._files, examples._days = files, None
+        return examples
 
     def _open_files(self, split: Split, limit: int | None) -> list[ExampleFile]:
         files = self._files[split]

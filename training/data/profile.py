@@ -1,5 +1,7 @@
 """The data profile: statistics that define the models' inputs, stored in the run record."""
 
+from datetime import date
+
 from pydantic import AliasChoices, BaseModel, Field
 
 from safro.features import FeatureSpec
@@ -27,6 +29,7 @@ class DataProfile(BaseModel):
     """Format 1 records have no `score_knees`: their models read the fusion terms."""
 
     searches: dict[str, int]  # by split
+    first_day: date = date.min  # earlier examples precede a change in the users, and are not read
     top_k: int
     engagement: tuple[str, ...]  # the objectives whose feedback counts as engagement
     relevance: str | None  # the objective that the relevance threshold applies to

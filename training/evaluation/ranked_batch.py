@@ -53,12 +53,13 @@ class RankedBatch:
     def predict_targets(self, model: RewardModel, *lists: np.ndarray) -> list[np.ndarray]:
         """Return the prediction [b, a, targets] for each array of `lists` [b, a, k]."""
         joined = np.concatenate(lists, axis=1)
-        outcomes = model.predict_outcomes(self._request, joined)
-        predicted = np.concatenate([outcomes, model.predict_amounts(self._request, joined)], axis=2)
+        outcomes = model.predict_outcomes(self.request, joined)
+        predicted = np.concatenate([outcomes, model.predict_amounts(self.request, joined)], axis=2)
         return np.split(predicted, np.cumsum([part.shape[1] for part in lists[:-1]]), axis=1)
 
     @cached_property
-    def _request(self) -> dict[str, np.ndarray]:
+    def request(self) -> dict[str, np.ndarray]:
+        """The reward model's inputs."""
         return self.context.encode_request(self.block, self.terms)
 
     @cached_property

@@ -177,6 +177,13 @@ class Evaluation(BaseModel):
     warnings: list[str]
 
 
+class RecentScore(BaseModel):
+    """A policy's changes from the production weights, by a model of recent days alone."""
+
+    gain: float  # in satisfaction
+    changes: dict[str, Interval]  # relative, by guardrail metric
+
+
 class WeightsEvaluation(BaseModel):
     """The output of `safro evaluate`: one fixed vector against the production weights."""
 

@@ -32,3 +32,14 @@ def test_served_traffic_stays_within_the_guardrails(weeks):
 def test_promoted_model_reaches_most_of_the_gain(weeks):
     summary = [(week.share_of_gain, week.status["last_change"]) for week in weeks]
     assert weeks[-1].share_of_gain >= 0.8, summary
+
+
+def test_no_model_is_stale_in_a_steady_world(weeks):
+    assert [week.day_count for week in weeks if "stale model" in week.stderr] == []
+
+
+def test_loop_recovers_within_three_weeks_of_a_shift(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(runs, "create_run_id", map("run-{}".format, count()).__next__)
+    weeks = run_closed_loop(cli, tmp_path, Shop(4, shift_day=28), 4000, 7, explore=0.1)
+    assert min(weeks[-1].guardrail_changes.values()) >= -MAX_LOSS - 0.01
+    assert weeks[-1].share_of_gain >= 0.7
