@@ -1,7 +1,5 @@
 """The entry point: finds the command, and turns failures into messages and exit codes."""
 
-import atexit
-import gc
 import importlib
 import logging
 import sys
@@ -55,7 +53,6 @@ class _Safro(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         _configure_logging()
-        atexit.register(gc.freeze)  # collecting the imported libraries at exit takes 2 s
         try:
             return super().invoke(ctx)
         except Exception as error:

@@ -1,6 +1,8 @@
 """Validating staged files with Great Expectations, and storing the results in the lake."""
 
+import gc
 import importlib
+import sys
 import threading
 from datetime import UTC, date, datetime, timedelta
 from typing import TYPE_CHECKING
@@ -28,7 +30,12 @@ def preload_validation() -> None:
     """Import Great Expectations in a thread, while the caller waits for the JVM."""
     import pyspark.sql  # noqa: F401  (both threads need it, and must not race to import it)
 
-    threading.Thread(target=importlib.import_module, args=("expectations.gate",)).start()
+    def import_gate() -> None:
+        importlib.import_module("expectations.gate")
+        gc.freeze()  # collecting its modules at exit would take 2 s
+
+    if "expectations.gate" not in sys.modules:
+        threading.Thread(target=import_gate).start()
 
 
 def require_valid_update(context: StepContext, stage: str, update: LakeUpdate) -> None:
