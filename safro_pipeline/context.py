@@ -115,12 +115,12 @@ class StepContext:
                 require_valid_update(self, stage, update)
             logger.info("Committing ...")
 
-        return self.transaction.commit(update, validate_update)
+        return self.transaction.commit_update(update, validate_update)
 
-    def publish(self, manifest: Manifest) -> None:
+    def publish_manifest(self, manifest: Manifest) -> None:
         """Publish `manifest`, and resolve the settings against it."""
         self._pin_production_weights()
-        self.transaction.publish(manifest)
+        self.transaction.publish_manifest(manifest)
         self.use_manifest(manifest)
         self.store_settings()
 

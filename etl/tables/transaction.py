@@ -94,7 +94,7 @@ class Transaction:
         """Raise LockError if the lock was lost. Call it before a write that readers will see."""
         self._lock.confirm_ownership()
 
-    def commit(self, update: LakeUpdate, validate: Callable[[LakeUpdate], None]) -> Manifest:
+    def commit_update(self, update: LakeUpdate, validate: Callable[[LakeUpdate], None]) -> Manifest:
         """Validate `update`, commit it to each table, and return the manifest to publish."""
         validate(update)
         self.confirm_lock()
@@ -116,7 +116,7 @@ class Transaction:
             versions[name] = commit_change(location, head, change)
         return update.manifest.with_changes(tables=dict(sorted(versions.items())))
 
-    def publish(self, manifest: Manifest) -> None:
+    def publish_manifest(self, manifest: Manifest) -> None:
         """Replace the manifest atomically, which makes its table versions visible."""
         self.confirm_lock()
         # The backup is written first: an older one could bring forgotten users back.
@@ -126,7 +126,7 @@ class Transaction:
         storage.delete_path(self.lake.get_path(layout.FIRST_RUN_MARKER))
         self._set_manifest(manifest)
 
-    def expire(
+    def expire_versions(
         self, kept_versions: Mapping[str, Collection[int]], cutoff: datetime
     ) -> cleanup.DeletionTotals:
         """Delete the files of old versions; see `delete_unreferenced_files`."""
@@ -139,10 +139,12 @@ class Transaction:
         for name in (layout.INSIGHTS_FILE, layout.REPORT_FILE):
             storage.delete_path(self.lake.get_path(name))
         kept = {EXAMPLES.name: self.manifest.forget_kept_examples}
-        self.expire(kept, datetime.now(UTC))
+        self.expire_versions(kept, datetime.now(UTC))
         for name, version in self.manifest.tables.items():
             cleanup.delete_foreign_commits(self.lake.get_path(name), version, kept.get(name, ()))
-        self.publish(self.manifest.with_changes(forget_pending=False, forget_kept_examples=()))
+        self.publish_manifest(
+            self.manifest.with_changes(forget_pending=False, forget_kept_examples=())
+        )
 
     def reconcile_tables(self, accept_changes: bool = False) -> None:
         """Bring the manifest to each table's newest version; see `etl.tables.other_writers`."""
@@ -159,7 +161,7 @@ class Transaction:
             # Not published yet: until the labels follow them, a crash must refuse them again.
             self._set_manifest(manifest.with_changes(example_days={}, examples_source=None))
         elif manifest != self.manifest:
-            self.publish(manifest)
+            self.publish_manifest(manifest)
 
     def _inspect_head(self, table: Table, accept_changes: bool = False) -> TableHead:
         head = inspect_head(self.lake.get_path(table.name), table, self.manifest.tables[table.name])

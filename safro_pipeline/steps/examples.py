@@ -55,7 +55,7 @@ def publish_examples(context: StepContext) -> None:
     if manifest.settings.get("fusion") != published.settings.get("fusion"):
         manifest = attach_readiness(context, manifest)
     if manifest != published:
-        context.publish(manifest)
+        context.publish_manifest(manifest)
 
 
 def _require_usable_examples(days: Collection[ExampleDay]) -> None:

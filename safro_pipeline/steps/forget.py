@@ -74,7 +74,7 @@ def forget_users(context: StepContext, user_ids: Sequence[str]) -> list[str]:
         update = replace(update, changes=changes, removals=removals)
         manifest = context.commit_update("forget", update)
         reason = f"`safro forget` removed it on {date.today()}, since it held a forgotten user"
-        context.publish(
+        context.publish_manifest(
             manifest.with_changes(
                 expired=published.expired | dict.fromkeys(affected_versions, reason),
                 forget_pending=True,

@@ -82,7 +82,7 @@ def label_logs(
         if manifest != context.published or context.restate:
             manifest = attach_readiness(context, manifest)
             require_aggregations(manifest, context.settings.feedback_rules)
-            context.publish(manifest)
+            context.publish_manifest(manifest)
         record_initial_weights(context)
     context.restate = False
     for line in _describe_run(context, options):

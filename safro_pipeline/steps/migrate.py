@@ -40,7 +40,7 @@ def migrate_lake(context: StepContext) -> None:
     )
     with log_step("Upgrading stored rows and relabelling"):
         update = stage_migration(update_context, published.format_version, anonymous_ids)
-    context.publish(manifest := migration.commit_update("migrate", update))
+    context.publish_manifest(manifest := migration.commit_update("migrate", update))
     before, after = (sum(day.searches for day in m.days.values()) for m in (published, manifest))
     logger.info(f"The lake had {before:,} searches, and has {after:,} under the current rules.")
 

@@ -29,7 +29,7 @@ def accept_rescaling(context: StepContext, scores: Sequence[str], day: date) -> 
     with context.lock_lake():
         migrate_lake(context)
         rescalings = context.manifest.rescalings | dict.fromkeys(scores, day)
-        context.publish(context.manifest.with_changes(rescalings=rescalings))
+        context.publish_manifest(context.manifest.with_changes(rescalings=rescalings))
     names = ", ".join(scores)
     logger.info(f"The drift check and training now read {names} only from the days after {day}.")
     if models := [model for model, read in get_served_scores(context).items() if read & {*scores}]:

@@ -59,7 +59,7 @@ def _expire_files(context: StepContext) -> None:
             first_versions[name] = min(kept_versions[name])
         kept_versions[EXAMPLES.name] |= _find_pinned_examples(lake)
         _publish_expired_examples(context, kept_versions[EXAMPLES.name])
-        totals = context.transaction.expire(kept_versions, cutoff)
+        totals = context.transaction.expire_versions(kept_versions, cutoff)
         for name, first_version in first_versions.items():
             trim_delta_log(lake.get_path(name), first_version, kept_versions[name])
     logger.info(
@@ -92,7 +92,7 @@ def _publish_expired_examples(context: StepContext, kept: set[int]) -> None:
         if version not in kept or version in manifest.expired
     }
     if expired != manifest.expired:
-        context.publish(manifest.with_changes(expired=expired))
+        context.publish_manifest(manifest.with_changes(expired=expired))
 
 
 def _delete_old_runs(lake: Lake, retention: RetentionSettings) -> int:

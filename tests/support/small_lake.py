@@ -18,9 +18,11 @@ from etl.tables.transaction import begin_transaction
 def commit_changes(lake, changes, publish=True):
     """Commit `changes` with no validation, and return the manifest that publishes them."""
     with begin_transaction(lake, create=True) as transaction:
-        manifest = transaction.commit(LakeUpdate(transaction.manifest, changes), lambda _: None)
+        manifest = transaction.commit_update(
+            LakeUpdate(transaction.manifest, changes), lambda _: None
+        )
         if publish:
-            transaction.publish(manifest)
+            transaction.publish_manifest(manifest)
     return manifest
 
 
@@ -31,9 +33,11 @@ def commit_user(lake, user_id, table=ACTIVITY, append=False, publish=False):
     with begin_transaction(lake, create=True) as transaction:
         added = transaction.file_writer.write_rows(table, rows)
         change = TableChange(table, added, [] if append else transaction.snapshot.list_files(table))
-        manifest = transaction.commit(LakeUpdate(transaction.manifest, [change]), lambda _: None)
+        manifest = transaction.commit_update(
+            LakeUpdate(transaction.manifest, [change]), lambda _: None
+        )
         if publish:
-            transaction.publish(manifest)
+            transaction.publish_manifest(manifest)
     return manifest
 
 

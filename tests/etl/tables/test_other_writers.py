@@ -57,7 +57,7 @@ def expire_versions(lake, version_days=0):
 
 def accept_changes(lake):
     with begin_transaction(lake, accept_changes=True) as transaction:
-        transaction.publish(transaction.manifest)
+        transaction.publish_manifest(transaction.manifest)
 
 
 def test_optimize_and_vacuum_are_adopted_by_readers_and_writers(lake):
@@ -118,7 +118,7 @@ def test_commit_refuses_files_that_changed_during_the_command(lake, interfere, e
     with pytest.raises(error_type), begin_transaction(lake) as transaction:
         change = TableChange(ACTIVITY, removed=transaction.snapshot.list_files(ACTIVITY))
         update = LakeUpdate(transaction.manifest, [change])
-        transaction.commit(update, lambda _: interfere(open_table(lake)))
+        transaction.commit_update(update, lambda _: interfere(open_table(lake)))
     assert open_table(lake).version() == 2
 
 
