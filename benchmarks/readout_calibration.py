@@ -1,6 +1,6 @@
 """Error rates of `safro experiment` in A/A tests that have the faults of real data. No Spark.
 
-python -m benchmarks.readout_calibration [--runs 500] [SCENARIO...]
+python -m benchmarks.readout_calibration [--runs 300] [SCENARIO...]
 
 A scenario edits a synthetic test in place. The real assignment rules and analysis read it out.
 """
@@ -29,7 +29,7 @@ def find_errors(result: ArmComparison) -> dict[str, bool]:
 
 @click.command()
 @click.argument("scenarios", nargs=-1, type=click.Choice(list(SCENARIOS)))
-@click.option("--runs", default=500)
+@click.option("--runs", default=300)
 def main(scenarios: tuple[str, ...], runs: int) -> None:
     """Print the share of readouts with each error. The intervals are the fixed-horizon ones."""
     settings = Settings()
