@@ -115,16 +115,15 @@ def attach_settings(manifest: Manifest, overrides: SettingsDict) -> Manifest:
 
 
 def _resolve_fusion(manifest: Manifest | None, overrides: SettingsDict) -> SettingsDict:
-    """Return every [fusion] key that was ever set for the current objectives."""
+    """Return every [fusion] key that was ever set, but those that describe former objectives."""
     stored = manifest.settings.get("fusion", {}) if manifest else {}
     fusion_overrides = overrides.get("fusion", {})
     if not isinstance(fusion_overrides, dict):
         raise SettingsError("Bad setting fusion: it must be a table.")
-    if fusion_overrides.get("objectives") and stored.get("objectives") not in (
-        None,
-        fusion_overrides["objectives"],
-    ):
-        return dict(fusion_overrides)
+    objectives = fusion_overrides.get("objectives") or None
+    if isinstance(objectives, list | tuple) and stored.get("objectives") not in (None, objectives):
+        stored = FusionSettings.model_validate(stored).dump_for_objectives([*map(str, objectives)])
+        stored.pop("production_weights", None)  # the deployment record has them
     fusion = merge_settings(stored, fusion_overrides)
     if manifest and not fusion.get("objectives"):
         is_usual = set(manifest.objectives) == set(USUAL_OBJECTIVES)

@@ -135,3 +135,11 @@ def test_run_takes_the_production_weights_by_name(lake, fusion, expected_weights
     assert settings.fusion.ranges == expected_ranges
     assert settings.deployed_production.objectives == USUAL_OBJECTIVES
     assert Fusion(settings.fusion).actions.weights.any(axis=0).all()
+
+
+def test_other_objectives_keep_the_stored_fusion_settings(lake):
+    manifest, ranges = lake.read_manifest(), {"click": [0, 1], "relevance": [0, 2]}
+    fusion = manifest.settings["fusion"] | {"action_space": "relative", "ranges": ranges}
+    manifest.with_changes(settings=manifest.settings | {"fusion": fusion}).write(lake.location)
+    actual = StepContext(lake, {"fusion": {"objectives": ["click", "new"]}}).settings.fusion
+    assert (actual.action_space, actual.ranges) == ("relative", {"click": (0, 1)})
