@@ -1,4 +1,4 @@
-"""Every speed ratio of docs/benchmarks.md, each benchmark in a process of its own."""
+"""Every speed ratio of docs/results.md, each benchmark in a process of its own."""
 
 import subprocess
 import sys

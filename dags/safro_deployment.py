@@ -12,7 +12,7 @@ from zoneinfo import ZoneInfo
 
 @dataclass(frozen=True)
 class DagEnvironment:
-    """docs/airflow.md explains each field. In a path, `{day}` stands for the day."""
+    """docs/deployment.md explains each field. In a path, `{day}` stands for the day."""
 
     lake: str
     log: str

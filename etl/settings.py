@@ -126,7 +126,7 @@ class InputSettings(FileSettings):
 
 
 class LabelSettings(RelatednessSettings):
-    """Every constant of the label rules; docs/labels.md explains each."""
+    """Every constant of the label rules; docs/labels.md explains the rules."""
 
     alpha: float = Field(
         0.5, ge=0, le=1, description="Weight of the gap term; retention has the rest."

@@ -1,4 +1,4 @@
-"""Generate the command, setting and table references. With --check, exit 1 if one is stale."""
+"""Generate the references in docs/. With --check, exit 1 if one is stale."""
 
 import json
 import sys
@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from api_reference import format_http_api, format_json_output, format_python_api
 from pydantic import BaseModel
 
 from etl.schemas import ALL_TABLES
@@ -31,9 +32,10 @@ Results go to standard output, and progress to standard error. Commands that wor
 `--config FILE` and `--set KEY=VALUE`.
 """
 SETTINGS_INTRODUCTION = """
-A command starts from the defaults, then applies what the [lake stores](lake.md#stored-settings),
-then `--config FILE` (TOML), then each `--set section.key=value`. A value is TOML, or else text.
-An unknown or out-of-range setting exits 2.
+A command starts from the defaults, then applies what the
+[lake stores](runbook.md#a-setting-must-change), then `--config FILE` (TOML), then each
+`--set section.key=value`. A value is TOML, or else text. An unknown or out-of-range setting
+exits 2.
 
 ```toml
 timezone = "Asia/Shanghai"
@@ -49,8 +51,22 @@ production_weights = [0.4, 0.2, 0.2, 0.2]
 TABLES_INTRODUCTION = """
 Each is a Delta table at `<lake>/<name>`, and carries these comments. The Delta log holds each
 file's range of the columns marked under Statistics, so that readers skip files.
-[The lake](lake.md) says how they are published.
 """
+FIRST_SETTINGS = (
+    "timezone",
+    "input.columns",
+    "labels.related",
+    "evaluation.min_query_users",
+    "fusion.objectives",
+    "fusion.production_weights",
+    "fusion.transforms",
+    "feedback.NAME.aggregation",
+    "guardrails.max_loss",
+    "guardrails.limits",
+    "rollout.approval",
+    "spark.master",
+)
+SETTINGS_HEADER = ("| Key | Default | Meaning |", "| --- | --- | --- |")
 SHARED_OPTIONS = ("lake", "config", "assignments", "help")
 BOUNDS = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}
 
@@ -79,6 +95,11 @@ def is_own_option(parameter: click.Parameter) -> bool:
 def format_settings() -> Iterator[str]:
     """Yield the lines of the settings reference."""
     yield from ("# Settings", "", NOTICE, SETTINGS_INTRODUCTION)
+    yield from ("## The settings that most teams need", "", *SETTINGS_HEADER)
+    for key in FIRST_SETTINGS:
+        path, _, name = key.rpartition(".")
+        yield format_setting(list_subsections(Settings())[path] if path else Settings(), name, key)
+    yield from ("", "The sections below list every setting.", "", "## Top level", "")
     yield from format_section(Settings(), "", {})
 
 
@@ -90,28 +111,39 @@ def format_section(section: BaseModel, path: str, described: dict[type, str]) ->
         yield from (f"The same keys as `[{first_path}]`.", "")
         return
     described[type(section)] = path
-    subsections = {name: value for name, value in section if isinstance(value, BaseModel)}
-    if isinstance(section, Settings):
-        subsections["feedback.NAME"] = FeedbackSettings()
-    yield from ("| Key | Default | Meaning |", "| --- | --- | --- |")
-    defaults = section.model_dump(mode="json")
-    choices = type(section).model_json_schema()["properties"]
-    for name, field in type(section).model_fields.items():
-        if name in subsections or f"{name}.NAME" in subsections:
-            continue
-        if not field.description:
-            raise SystemExit(f"The setting {path}.{name} has no description.")
-        limits = [
-            f"{sign} {getattr(constraint, bound):,}"
-            for constraint in field.metadata
-            for bound, sign in BOUNDS.items()
-            if hasattr(constraint, bound)
-        ] + [f"`{choice}`" for choice in choices[name].get("enum", ())]
-        meaning = field.description + (f" ({', '.join(limits)})" if limits else "")
-        yield f"| `{name}` | {format_default(defaults[name])} | {escape_cell(meaning)} |"
+    subsections = list_subsections(section)
+    yield from SETTINGS_HEADER
+    for name in type(section).model_fields:
+        if name not in subsections and f"{name}.NAME" not in subsections:
+            yield format_setting(section, name, name)
     yield ""
     for name, value in subsections.items():
         yield from format_section(value, f"{path}.{name}".lstrip("."), described)
+
+
+def list_subsections(section: BaseModel) -> dict[str, BaseModel]:
+    """Return the sections directly under `section`, by name."""
+    subsections = {name: value for name, value in section if isinstance(value, BaseModel)}
+    if isinstance(section, Settings):
+        subsections["feedback.NAME"] = FeedbackSettings()
+    return subsections
+
+
+def format_setting(section: BaseModel, name: str, key: str) -> str:
+    """Return the table row of the field `name` of `section`, shown as `key`."""
+    field = type(section).model_fields[name]
+    if not field.description:
+        raise SystemExit(f"The setting {type(section).__name__}.{name} has no description.")
+    choices = type(section).model_json_schema()["properties"][name].get("enum", ())
+    limits = [
+        f"{sign} {getattr(constraint, bound):,}"
+        for constraint in field.metadata
+        for bound, sign in BOUNDS.items()
+        if hasattr(constraint, bound)
+    ] + [f"`{choice}`" for choice in choices]
+    meaning = field.description + (f" ({', '.join(limits)})" if limits else "")
+    default = format_default(section.model_dump(mode="json")[name])
+    return f"| `{key}` | {default} | {escape_cell(meaning)} |"
 
 
 def format_tables() -> Iterator[str]:
@@ -134,6 +166,12 @@ def format_tables() -> Iterator[str]:
         yield ""
 
 
+def format_api() -> Iterator[str]:
+    """Yield the lines of the API reference."""
+    yield from ("# API", "", NOTICE, "")
+    yield from (*format_http_api(), *format_python_api(), *format_json_output())
+
+
 def format_default(value: Any) -> str:
     """Return the table cell of a default value."""
     return "unset" if value in (None, [], {}) else f"`{escape_cell(json.dumps(value))}`"
@@ -149,6 +187,7 @@ if __name__ == "__main__":
         "commands.md": format_commands(),
         "settings.md": format_settings(),
         "tables.md": format_tables(),
+        "api.md": format_api(),
     }.items():
         page, content = DOCS / file_name, "\n".join(lines)
         if "--check" not in sys.argv:

@@ -22,13 +22,19 @@ _NamedScores = dict[str, Annotated[list[float | None], _Candidates]]
 class RankRequest(Struct, forbid_unknown_fields=True):
     """The arguments of `Ranker.rank`, then those of the decision's record."""
 
-    query: Annotated[str, Meta(max_length=MAX_QUERY_CHARACTERS)]
+    query: Annotated[str, Meta(max_length=MAX_QUERY_CHARACTERS, description="As typed.")]
     scores: Annotated[
         _NamedScores | _ScoreRows,
         Meta(description="Values by name, or a row per candidate and a column per objective."),
     ]
-    context: Annotated[dict[str, Any], _Features] | None = None
-    history: Annotated[dict[str, float | None], _Features] | None = None
+    context: Annotated[
+        Annotated[dict[str, Any], _Features] | None,
+        Meta(description="The log's `context_` values, without the prefix."),
+    ] = None
+    history: Annotated[
+        Annotated[dict[str, float | None], _Features] | None,
+        Meta(description="The user's row of the `history` table."),
+    ] = None
     explore: Annotated[float, Meta(ge=0, le=1, description="The exploration rate.")] = 0.0
     user_id: Annotated[
         str | int | None, Meta(description="Selects the arm, and makes exploration repeatable.")
@@ -49,22 +55,22 @@ class RankResponse(Struct):
     """A decision."""
 
     objectives: Annotated[tuple[str, ...], Meta(description="The names of `weights`, in order.")]
-    weights: list[float]
+    weights: Annotated[list[float], Meta(description="The fusion weights that were served.")]
     order: Annotated[list[int], Meta(description="Candidate indices, best first.")]
-    propensity: float
+    propensity: Annotated[float, Meta(description="The probability of serving `weights`.")]
     model: Annotated[str, Meta(description='A run id, or "production".')]
     rollout: Annotated[str | None, Meta(description="The allocation that assigned the user.")]
-    greedy_weights: list[float]
+    greedy_weights: Annotated[list[float], Meta(description="The weights without exploration.")]
     missing_scores: Annotated[list[str], Meta(description="The objectives that `scores` lacked.")]
-    search_id: str
+    search_id: Annotated[str, Meta(description="The request's, or a generated one.")]
     record: Annotated[dict[str, Any] | None, Meta(description="Set by include_record.")]
 
 
 class HealthResponse(Struct):
     """What the worker that answered is serving."""
 
-    model: str
-    rollout: str | None
+    model: Annotated[str, Meta(description='The promoted run, or "production".')]
+    rollout: Annotated[str | None, Meta(description="The id of the current allocation.")]
     objectives: Annotated[tuple[str, ...], Meta(description="The columns of an array of scores.")]
     is_stale: Annotated[bool, Meta(description="The last reload failed.")]
 

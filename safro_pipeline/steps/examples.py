@@ -60,7 +60,7 @@ def publish_examples(context: StepContext) -> None:
 
 def _require_usable_examples(days: Collection[ExampleDay]) -> None:
     if blocker := find_training_blocker([(day.example_count, day.exclusions) for day in days]):
-        advice = "`safro label LOG --dry-run` shows the log's readiness; see docs/readiness.md."
+        advice = "`safro label LOG --dry-run` shows the log's readiness; see docs/training.md."
         raise InsufficientDataError("\n".join([blocker, *_describe_exclusions(days), advice]))
 
 

@@ -1,4 +1,4 @@
-"""The Python calls and the install that the serving pages document."""
+"""The Python calls and the install that the manual documents for serving."""
 
 import json
 import re
@@ -22,14 +22,15 @@ from safro.lake.registry import Registry
 from safro_cli.simulator.log import START
 from safro_cli.simulator.sessions import simulate_sessions
 from safro_cli.simulator.world import World
+from tests.support.manual import read_code_blocks
 from tests.support.server import start_server, wait_until
 
 ROOT = Path(__file__).parents[2]
 SCORES = [[0.9, 0.1, 0.2, 0.4], [0.2, 0.8, 1.5, 0.9], [0.4, 0.4, 0.6, 0.7]]
 
 
-def read_code_blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+def read_walkthrough(language):
+    return read_code_blocks("serving.md", language, "From a formula to a promoted model")
 
 
 def test_serving_page_runs(format_1, monkeypatch):
@@ -44,9 +45,10 @@ def test_serving_page_runs(format_1, monkeypatch):
     ]
 
 
-def test_fusion_page_runs():
-    exec("\n".join(read_code_blocks("fusion.md", "python")), names := {})
-    (config,) = read_code_blocks("fusion.md", "toml")
+def test_documented_formula_ranks_and_matches_its_settings_file():
+    section = "Describe your formula"
+    exec("\n".join(read_code_blocks("training.md", "python", section)), names := {})
+    (config,) = read_code_blocks("training.md", "toml", section)
     assert FusionSettings(**tomllib.loads(config)["fusion"]) == names["settings"]
 
 
@@ -127,9 +129,9 @@ def send_simulated_traffic(server, request, feedback_row):
 
 @pytest.mark.slow
 @pytest.mark.ci
-def test_http_page_leads_from_a_formula_to_a_promoted_model(cli, tmp_path, monkeypatch):
+def test_walkthrough_leads_from_a_formula_to_a_promoted_model(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    commands = [shlex.split(block) for block in read_code_blocks("http.md", "sh")]
+    commands = [shlex.split(block) for block in read_walkthrough("sh")]
     serve_config, post_search, run_pipeline, serve_lake, promote, get_health = commands
 
     def run_curl(command):
@@ -140,8 +142,8 @@ def test_http_page_leads_from_a_formula_to_a_promoted_model(cli, tmp_path, monke
         result = cli(*command[1:])
         assert result.code == 0, result.stderr
 
-    Path("safro.toml").write_text(read_code_blocks("http.md", "toml")[0])
-    request, feedback_row = json.loads(post_search[-1]), read_code_blocks("http.md", "json")[0]
+    Path("safro.toml").write_text(read_walkthrough("toml")[0])
+    request, feedback_row = json.loads(post_search[-1]), read_walkthrough("json")[0]
     with start_server(*serve_config[2:]) as server:
         rows = send_simulated_traffic(server, request, json.loads(feedback_row))
     Path("feedback").mkdir()
@@ -163,20 +165,20 @@ def test_http_page_leads_from_a_formula_to_a_promoted_model(cli, tmp_path, monke
 
 
 @pytest.mark.slow
-def test_serving_install_runs_http_page_without_spark_or_torch(format_1, tmp_path):
+def test_serving_install_runs_walkthrough_without_spark_or_torch(format_1, tmp_path):
     venv.create(tmp_path / "venv")
     python = tmp_path / "venv/bin/python"
-    for line in read_code_blocks("serving.md", "sh")[0].splitlines():
+    for line in read_code_blocks("serving.md", "sh", "Install")[0].splitlines():
         pip = [sys.executable, "-m", "pip", "--python", python]
         subprocess.run([*pip, *line.split()[1:], "--no-compile"], cwd=ROOT, check=True)
     packages = {path.name for path in (tmp_path / "venv").glob("lib/*/site-packages/*")}
     assert "onnxruntime" in packages
     assert not packages & {"pyspark", "torch"}
-    body = re.search(r"--json '(.*?)'", read_code_blocks("http.md", "sh")[1], re.DOTALL)[1]
+    body = re.search(r"--json '(.*?)'", read_walkthrough("sh")[1], re.DOTALL)[1]
     options = {"command": [python.with_name("safro")], "cwd": tmp_path, "env": {}}
     with start_server("--lake", format_1 / "lake", "--histories", **options) as server:
         response = server.send_request("/v1/rank", body.encode()).parse_json()
     assert (response["model"], sorted(response["order"])) == ("first", [0, 1])
-    (tmp_path / "safro.toml").write_text(read_code_blocks("http.md", "toml")[0])
+    (tmp_path / "safro.toml").write_text(read_walkthrough("toml")[0])
     with start_server("--config", "safro.toml", **options) as server:
         assert server.send_request("/v1/rank", body.encode()).status == 200

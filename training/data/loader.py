@@ -1,4 +1,4 @@
-"""The published examples as input for a model of the user's own. See docs/own-models.md."""
+"""The published examples as input for the user's own model. See docs/architecture.md."""
 
 import os
 from collections.abc import Iterator

@@ -1,7 +1,6 @@
-"""docs/changes.md, run as written while one Ranker serves every request."""
+"""The score changes in docs/rollout.md, run as written while one Ranker serves every request."""
 
 import json
-import re
 import shlex
 from datetime import timedelta
 from pathlib import Path
@@ -14,9 +13,9 @@ from safro.lake.manifest import Manifest
 from safro.lake.registry import Registry
 from safro_pipeline.run_record import RunRegistry
 from tests.support.logs import START, get_day
+from tests.support.manual import list_code_blocks
 from training.data.examples import Examples
 
-PAGE = Path(__file__).parents[3] / "docs" / "changes.md"
 USER_COUNT, CANDIDATE_COUNT = 400, 6
 ITEM_IDS = [f"i{index}" for index in range(CANDIDATE_COUNT)]
 OTHER_SETTINGS = """
@@ -74,7 +73,7 @@ class SearchService:
 @pytest.mark.ci
 def test_page_runs_with_no_failed_request(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    blocks = iter(re.findall(r"```(\w+)\n(.*?)```", PAGE.read_text(), re.DOTALL))
+    blocks = iter(list_code_blocks("rollout.md", "Change the scores or weights"))
     fusion = FusionSettings(objectives=("click", "rating"), production_weights=(0.6, 0.4))
     service, lake = SearchService(Ranker.from_weights(fusion, seed=0)), str(tmp_path / "lake")
 

@@ -2,10 +2,8 @@
 
 import json
 import logging
-import re
 import shlex
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -19,6 +17,7 @@ from safro_pipeline.rollout.evidence import find_evidence
 from safro_pipeline.steps.promotion import edit_promotion_state, roll_back
 from safro_pipeline.steps.rollout import advance_rollout
 from tests.support.copied_runs import copy_run
+from tests.support.manual import read_code_blocks
 from tests.support.search_logs import create_labelled_lake, generate_poisson_log, get_day
 
 USERS, BEFORE, DURING = 600, 3, 4
@@ -152,11 +151,9 @@ def test_rollback_during_the_analysis_is_not_overwritten(cli, lake):
 
 def run_runbook_block(cli, lake, title, index, config=""):
     """Run the commands of a section's `index`-th block, and return all that they print."""
-    runbook = (Path(__file__).parents[3] / "docs" / "runbook.md").read_text()
-    section = runbook.split(f"## {title}\n")[1].split("\n## ")[0]
     (config_path := lake.parent / "safro.toml").write_text(config)
     values, output = {"lake": lake, "RUN": "new"}, ""
-    for line in re.findall(r"```sh\n(.*?)```", section, re.DOTALL)[index].splitlines():
+    for line in read_code_blocks("runbook.md", "sh", title)[index].splitlines():
         _, *words = shlex.split(line, comments=True)
         result = cli(*(values.get(word, word) for word in words), "--config", config_path)
         assert result.code == 0, result.stderr

@@ -1,6 +1,5 @@
 """`training.create_data_loader` and `training.create_batch_reader`."""
 
-import re
 import shutil
 import subprocess
 import sys
@@ -16,6 +15,7 @@ from hypothesis import strategies as st
 import training
 from safro.errors import InputError
 from safro.lake.manifest import Manifest
+from tests.support.manual import read_code_blocks
 from tests.support.numbered_examples import OBJECTIVES, get_scores, write_numbered_examples
 from training.data.examples import SPLITS, Examples
 
@@ -150,9 +150,7 @@ def test_loader_reads_a_format_1_lake_at_a_path_with_url_syntax(format_1):
 def test_own_models_page_runs(tmp_path, monkeypatch, archive):
     shutil.unpack_archive(ROOT / "tests" / "fixtures" / f"{archive}.tar.xz", tmp_path)
     monkeypatch.chdir(tmp_path)
-    blocks = re.findall(
-        r"```python\n(.*?)```", (ROOT / "docs/own-models.md").read_text(), re.DOTALL
-    )
+    blocks = read_code_blocks("architecture.md", "python", "Train your own model")
     exec(blocks[0], names := {})
     assert names["losses"][-1] < names["losses"][0]
     exec("\n".join(blocks[1:]), names)
