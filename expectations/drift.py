@@ -8,6 +8,7 @@ from statistics import median
 import great_expectations.expectations as gxe
 import pyarrow as pa
 from great_expectations import ExpectationSuite
+from great_expectations.expectations.metadata_types import FailureSeverity
 
 from etl.jobs.metrics.daily_metrics import DailyMetric
 from expectations.results import ExpectationResult
@@ -55,7 +56,7 @@ def build_drift_suite(
                 column=name,
                 min_value=low,
                 max_value=high,
-                severity="critical" if newest.is_critical else "warning",
+                severity=FailureSeverity("critical" if newest.is_critical else "warning"),
                 description=f"The value of {newest.day} must be from {low:,.6g} to {high:,.6g}.",
             )
     return build_suite("newest_day", expectations), pa.Table.from_pylist([row])

@@ -67,7 +67,7 @@ def _build_weight_columns(round_: Round) -> dict[str, list[Any]]:
     decisions = round_.decisions
     if set(decisions.model_objectives.values()) <= {round_.objectives}:
         return {"weights": decisions.weights.tolist()}
-    objectives = [decisions.model_objectives[model] for model in decisions.models]
+    objectives = [decisions.model_objectives[model] for model in decisions.models or ()]
     weights = [
         [row[decisions.objectives.index(name)] for name in names]
         for row, names in zip(decisions.weights.tolist(), objectives, strict=True)

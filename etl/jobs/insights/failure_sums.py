@@ -52,7 +52,7 @@ class FailureAggregator:
     def sum_failures(self, labels: DataFrame) -> FailureSums:
         """Return the sums of `labels`, without automated user-days."""
         if "normalized_query" not in labels.columns:  # the lake is not yet migrated to format 3
-            text = F.arrow_udf(normalize_queries, "string")("query")
+            text = F.arrow_udf(normalize_queries, "string")("query")  # type: ignore[call-overload]
             context = F.lit(None).cast(LABELS.columns["context"])
             labels = labels.withColumns({"normalized_query": text, "context": context})
         switch_fails = F.col("quick_switch") & F.lit(not self.quick_switch_satisfies)

@@ -109,8 +109,8 @@ def _compute_rate_variance(rows: pa.Table, period: str, null_rates: np.ndarray) 
 
     Around the period's own rate, a user who made most of its searches would have no residual.
     """
-    names = ("users", "searches", "failures")
-    names += ("searches_squared", "failures_squared", "searches_times_failures")
+    names = ["users", "searches", "failures"]
+    names += ["searches_squared", "failures_squared", "searches_times_failures"]
     users, searches, failures, searches_squared, failures_squared, products = _get_columns(
         rows, *(f"{period}_{name}" for name in names)
     )

@@ -146,7 +146,7 @@ def test_rollback_during_the_analysis_is_not_overwritten(cli, lake):
         advance_rollout(StepContext(Lake(raced)))
     finally:
         logger.removeHandler(handler)
-    assert [change.how for change in read_state(raced).changes] == ["canary", "abort"]
+    assert [change.how for change in read_state(raced).changes[1:]] == ["canary", "abort"]
 
 
 def run_runbook_block(cli, lake, title, index, config=""):

@@ -72,6 +72,8 @@ def test_ranker_equals_torch_policy_on_logged_requests(trained_lake):
     np.testing.assert_array_equal(served.weights, expected.detach().numpy())
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_stepwise_run_equals_whole_run_with_same_seed(cli, lake):
     state_before = lake.joinpath("promotion.json").read_bytes()
     cli("train", "--lake", lake, "--run-id", "whole", "--seed", 7, "--no-promote", *SMALL_RUN)
