@@ -49,11 +49,11 @@ def test_recency_weight_halves_by_days_or_else_by_searches(
     intent_context, daily_searches, half_life_days, expected
 ):
     days = [date(2026, 1, 1) + timedelta(days=offset) for offset in range(29)]
-    searches = {"train": daily_searches * len(days)}
     context = replace(
         intent_context.with_changes(training={"half_life_days": half_life_days}),
-        examples=SimpleNamespace(list_days=lambda: days),
-        profile=intent_context.profile.model_copy(update={"searches": searches}),
+        examples=SimpleNamespace(
+            list_days=lambda: days, count_searches=lambda _: daily_searches * len(days)
+        ),
     )
     block = Block({"day": np.array(days[::-14]), "candidates": np.ones(3)})
     assert context.compute_recency_weights(block) == pytest.approx(expected)
