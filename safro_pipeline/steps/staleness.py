@@ -4,6 +4,7 @@ It rests on a fitted model, and has no error guarantee, so its steps can be undo
 """
 
 import logging
+from collections.abc import Mapping
 from dataclasses import replace
 from datetime import date, timedelta
 
@@ -13,7 +14,6 @@ from safro.bundle import Bundle
 from safro.digest import digest_values
 from safro.feedback_settings import get_direction
 from safro.lake import storage
-from safro.lake.manifest import Manifest
 from safro.lake.records import read_record
 from safro_pipeline.context import StepContext
 from safro_pipeline.progress import log_step
@@ -46,8 +46,16 @@ class MonitorRecord(BaseModel):
 
 def withdraw_stale_models(context: StepContext) -> None:
     """Score the promoted model and the canary on the recent days, and withdraw a stale one."""
-    first_day = find_first_recent_day(context.manifest, context.settings.rollout.monitor_days)
-    if not (first_day and (runs := _list_monitored_runs(context))):
+    day_count, runs = context.settings.rollout.monitor_days, _list_monitored_runs(context)
+    labelled_counts = {day: stats.labelled for day, stats in context.manifest.days.items()}
+    if not (runs and find_first_recent_day(labelled_counts, day_count)):
+        return
+    require_deployed_formula(context)
+    with context.lock_lake():
+        publish_examples(context)
+    # A labelled search is no example if it lacks candidates, or precedes a rescaling.
+    counts = {day: each.example_count for day, each in context.manifest.example_days.items()}
+    if not (first_day := find_first_recent_day(counts, day_count)):
         return
     scores = _get_scores(context, runs, first_day)
     with edit_promotion_state(context) as editor:
@@ -61,15 +69,15 @@ def withdraw_stale_models(context: StepContext) -> None:
                 editor.end_canary("stale", reason)
 
 
-def find_first_recent_day(manifest: Manifest, day_count: int) -> date | None:
-    """Return the first of the newest `day_count` labelled days, or of more if they are too small.
+def find_first_recent_day(search_counts: Mapping[date, int], day_count: int) -> date | None:
+    """Return the first of the newest `day_count` days with searches, or of more if they have few.
 
     Return None if `day_count` is 0, or if the log is too small for the monitor.
     """
-    days = [day for day, stats in sorted(manifest.days.items(), reverse=True) if stats.labelled]
+    days = sorted((day for day, count in search_counts.items() if count), reverse=True)
     search_count = 0
     for index, day in enumerate(days[: max(day_count, _MAX_DAYS)] if day_count else (), start=1):
-        search_count += manifest.days[day].labelled
+        search_count += search_counts[day]
         if index >= day_count and search_count >= _MIN_SEARCHES:
             return day
     return None
@@ -110,9 +118,6 @@ def _list_monitored_runs(context: StepContext) -> list[Run]:
 
 def _get_scores(context: StepContext, runs: list[Run], first_day: date) -> dict[str, RecentScore]:
     lake, run_ids = context.lake, [run.run_id for run in runs]
-    require_deployed_formula(context)
-    with context.lock_lake():
-        publish_examples(context)
     location = lake.get_path(EVIDENCE_DIRECTORY, "monitor.json")
     source = digest_values(context.manifest.examples_source, first_day, context.settings.fusion)
     stored = read_record(MonitorRecord, location, _MONITOR_FORMAT)

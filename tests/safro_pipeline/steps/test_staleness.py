@@ -8,7 +8,6 @@ import pytest
 from etl.tables.lake import Lake
 from safro import Ranker
 from safro.bundle import Bundle
-from safro.lake.manifest import DayStats, Manifest
 from safro.statistics.intervals import Interval
 from safro_pipeline.run_record import RunRegistry
 from safro_pipeline.settings import validate_settings
@@ -39,10 +38,9 @@ def copy_older_run(lake, run_id, **evaluation):
     [(10**6, 7, 7), (1000, 7, 20), (500, 7, None), (10**6, 0, None), (500, 45, 45)],
 )
 def test_recent_days_grow_until_they_have_enough_searches(daily_searches, day_count, expected_days):
-    stats = DayStats(users=1, searches=daily_searches, last_request_us=0, labelled=daily_searches)
-    manifest = Manifest(days={LAST_DAY - timedelta(days=age): stats for age in range(60)})
+    counts = {LAST_DAY - timedelta(days=age): daily_searches for age in range(60)}
     expected = expected_days and LAST_DAY - timedelta(days=expected_days - 1)
-    assert find_first_recent_day(manifest, day_count) == expected
+    assert find_first_recent_day(counts, day_count) == expected
 
 
 @pytest.mark.parametrize(
